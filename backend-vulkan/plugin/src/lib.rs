@@ -1,0 +1,3 @@
+//! The Vulkan backend of hashaccel, as a loadable plugin.
+
+hashaccel_core::export_plugin!(backend::PLUGIN);

@@ -1,0 +1,1 @@
+//! The benchmark cases of hashaccel, and the comparisons with its peers.

@@ -1,0 +1,2 @@
+//! The hashaccel program: list, check and time devices.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Plain references for hashaccel, and the suite that every backend passes.

@@ -1,0 +1,115 @@
+//! The operations that a [`Backend`](crate::Backend) runs.
+//!
+//! An operation is a code and a `#[repr(C)]` struct headed by [its size](crate::sized). A new feature
+//! is a new operation, or a new field at the end for which zero means what the struct meant before.
+//! Fields marked *Out* are set by the backend.
+//!
+//! What only the device can see is reported by OR-ing a [`fault`] bit into the `u32` that the
+//! operation's `faults` field points to, atomically. The operation itself succeeds.
+
+mod attention;
+mod inspect;
+mod memory;
+mod table;
+
+pub use attention::*;
+use bytemuck::Pod;
+#[doc(hidden)]
+pub use inspect::*;
+pub use memory::*;
+pub use table::*;
+
+use crate::{Error, Result, error, sized};
+
+/// The bits of an operation's `faults` word.
+pub mod fault {
+    /// A fixed table refused a row.
+    pub const TABLE_FULL: u32 = 1;
+    /// An entry of `q_lengths` was out of range.
+    pub const Q_LENGTH: u32 = 2;
+    /// An entry of `kv_lengths` was out of range.
+    pub const KV_LENGTH: u32 = 4;
+}
+
+/// The struct of an operation.
+pub trait Operation: Pod {
+    /// The number that names it in [`PluginTable::submit`](crate::plugin::PluginTable::submit).
+    const CODE: u32;
+}
+
+macro_rules! operations {
+    ($($(#[$attribute:meta])* $code:literal => $name:ident,)*) => {
+        /// Any operation.
+        #[derive(Debug)]
+        #[non_exhaustive]
+        pub enum Op<'a> {
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $(#[$attribute])* $name(&'a mut $name),)*
+        }
+
+        impl Op<'_> {
+            /// The error for a backend that does not run this operation.
+            pub fn unsupported(&self) -> Error {
+                let name = match self { $(Op::$name(_) => stringify!($name),)* };
+                error!(Unsupported, "the backend does not have the operation {name}")
+            }
+        }
+
+        $(
+            impl Operation for $name {
+                const CODE: u32 = $code;
+            }
+
+            impl Default for $name {
+                /// All zero, but for the size.
+                fn default() -> Self {
+                    Self { size: size_of::<Self>() as u64, ..bytemuck::Zeroable::zeroed() }
+                }
+            }
+        )*
+
+        /// Hands the operation at `at` to `run`, and copies its outputs back.
+        ///
+        /// # Safety
+        /// `at` is a writable struct headed by its size.
+        pub(crate) unsafe fn dispatch(
+            code: u32,
+            at: *mut u8,
+            run: &mut dyn FnMut(Op<'_>) -> Result<()>,
+        ) -> Result<()> {
+            match code {
+                $($code => {
+                    // SAFETY: the caller's promise.
+                    let mut op: $name = unsafe { sized::read(at.cast(), stringify!($name))? };
+                    run(Op::$name(&mut op))?;
+                    // SAFETY: the caller's promise.
+                    unsafe { sized::write(at.cast(), &op, stringify!($name)) }
+                })*
+                _ => Err(error!(Unsupported, "the backend does not have operation {code}; update its plugin")),
+            }
+        }
+    };
+}
+
+operations! {
+    0x001 => CreateStream,
+    0x002 => DestroyStream,
+    0x003 => Upload,
+    0x004 => Download,
+    0x005 => Zero,
+    0x100 => CreateTable,
+    0x101 => DestroyTable,
+    0x102 => TableStatus,
+    0x103 => Reserve,
+    0x104 => Clear,
+    0x105 => Insert,
+    0x106 => Find,
+    0x200 => CreatePlan,
+    0x201 => DestroyPlan,
+    0x202 => BuildPlan,
+    0x203 => CountTiles,
+    0x204 => Attend,
+    #[doc(hidden)]
+    0x8000_0000 => InspectTable,
+    #[doc(hidden)]
+    0x8000_0001 => InspectPlan,
+}

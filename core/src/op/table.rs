@@ -1,0 +1,208 @@
+//! Hash tables.
+//!
+//! A batch acts as if its rows ran one at a time, in order. It has at least one row. Its arrays are
+//! packed, and no output overlaps another array. Keys and values are aligned to their width on a GPU
+//! and may have any alignment on the CPU; ids are aligned. An output whose address is zero is not
+//! wanted, and every other is written for every row. Flags are bytes, 0 or 1.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Address, DType, Handle};
+
+/// What a table holds for each key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct TableKind(pub u32);
+
+impl TableKind {
+    /// Nothing but membership.
+    pub const SET: Self = Self(1);
+    /// A value.
+    pub const MAP: Self = Self(2);
+    /// An id: 0, 1, 2, … in order of first appearance.
+    pub const INDEX: Self = Self(3);
+}
+
+/// What a row does to a key that is already there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct OnDuplicate(pub u32);
+
+impl OnDuplicate {
+    /// Nothing. The first row of a new key is the one reported and stored.
+    pub const FIRST: Self = Self(0);
+    /// Nothing. Any one row of a new key is reported and stored. Never given for an index.
+    pub const ANY: Self = Self(1);
+}
+
+/// The rows of a batch that take part. The others change nothing, and report not new, not refused,
+/// not found, value zero and id -1.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct RowMask {
+    /// A byte per row, which takes part unless it is zero; or a bitmap. Zero if all rows take part.
+    pub address: Address,
+    /// 1 for a bitmap: a bit per row, lowest first.
+    pub is_bitmap: u32,
+    /// The bitmap's bit for row 0, under 8.
+    pub first_bit: u32,
+}
+
+impl RowMask {
+    /// Whether `row` takes part.
+    ///
+    /// # Safety
+    /// The mask lies in readable host memory, and `row` is one of its rows.
+    #[inline]
+    pub unsafe fn keeps(&self, row: usize) -> bool {
+        let bytes = self.address as *const u8;
+        let bit = row + self.first_bit as usize;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (self.address, self.is_bitmap) {
+                (0, _) => true,
+                (_, 0) => *bytes.add(row) != 0,
+                _ => *bytes.add(bit / 8) >> (bit % 8) & 1 != 0,
+            }
+        }
+    }
+}
+
+/// Makes an empty table.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CreateTable {
+    /// The size of this struct.
+    pub size: u64,
+    /// What it holds.
+    pub kind: TableKind,
+    /// A sum of [`Self::FIXED`] and [`Self::CONSTANT_HASH`].
+    pub flags: u32,
+    /// The bytes of a key: 4 or 8.
+    pub key_bytes: u32,
+    /// The bytes of a map's value: 4 or 8. Zero for other kinds.
+    pub value_bytes: u32,
+    /// The distinct keys that it takes without growing.
+    pub capacity: u64,
+    /// The share of its slots in use at capacity, up to 0.95. Zero for the default.
+    pub load: f64,
+    /// The seed of its hash.
+    pub seed: u64,
+    /// *Out*: the new table, never zero.
+    pub table: Handle,
+}
+
+impl CreateTable {
+    /// The table refuses new keys instead of growing.
+    pub const FIXED: u32 = 1;
+    /// Every key's hash is `seed`, so that tests can force collisions. A backend may ignore it.
+    pub const CONSTANT_HASH: u32 = 2;
+}
+
+/// Destroys a table once the work queued on it is done.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct DestroyTable {
+    /// The size of this struct.
+    pub size: u64,
+    /// The table.
+    pub table: Handle,
+}
+
+/// Waits for a table's work, and reports its size. It does not change the table.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TableStatus {
+    /// The size of this struct.
+    pub size: u64,
+    /// The table.
+    pub table: Handle,
+    /// *Out*: the keys that it holds.
+    pub len: u64,
+    /// *Out*: the keys that it takes without growing.
+    pub capacity: u64,
+    /// *Out*: the bytes of device memory that it owns.
+    pub bytes: u64,
+}
+
+/// Raises a table's capacity, whether it is fixed or not. On failure the table is as it was.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Reserve {
+    /// The size of this struct.
+    pub size: u64,
+    /// The table.
+    pub table: Handle,
+    /// The new capacity, exactly. A table that has as much already is left alone.
+    pub capacity: u64,
+}
+
+/// Empties a table, which keeps its capacity. An index starts again from id 0.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Clear {
+    /// The size of this struct.
+    pub size: u64,
+    /// The table.
+    pub table: Handle,
+}
+
+/// Inserts a batch.
+///
+/// A table grows only for more distinct keys than its capacity, and only then may this wait; if
+/// growth fails, the table is as it was before the batch. A fixed table refuses new keys instead, with
+/// all of their rows, and raises [`TABLE_FULL`](super::fault::TABLE_FULL).
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Insert {
+    /// The size of this struct.
+    pub size: u64,
+    /// The table.
+    pub table: Handle,
+    /// The rows of the batch.
+    pub rows: u64,
+    /// A key per row.
+    pub keys: Address,
+    /// For a map, a value per row.
+    pub values: Address,
+    /// The rows that take part.
+    pub mask: RowMask,
+    /// What a row does to a key that is already there.
+    pub on_duplicate: OnDuplicate,
+    /// The type of `ids`: `I64`, or `I32` where every id is known to fit.
+    pub id_type: DType,
+    /// Output, for an index: each row's id, or -1 if it was refused.
+    pub ids: Address,
+    /// Output: whether the row added its key.
+    pub new: Address,
+    /// Output: whether the row was refused.
+    pub refused: Address,
+    /// The word for faults.
+    pub faults: Address,
+}
+
+/// Looks a batch up. It does not change the table.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Find {
+    /// The size of this struct.
+    pub size: u64,
+    /// The table.
+    pub table: Handle,
+    /// The rows of the batch.
+    pub rows: u64,
+    /// A key per row.
+    pub keys: Address,
+    /// The rows that take part.
+    pub mask: RowMask,
+    /// For an index, the type of `values`: `I64`, or `I32` where every id is known to fit.
+    pub id_type: DType,
+    /// Zero.
+    pub reserved: u32,
+    /// Output: each row's value in a map, or its id in an index.
+    pub values: Address,
+    /// The value or id of a row that takes part and is not found, in the low bytes.
+    pub missing: u64,
+    /// Output: whether the row's key is there.
+    pub found: Address,
+}

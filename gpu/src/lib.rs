@@ -1,0 +1,1 @@
+//! What the GPU backends of hashaccel share: the passes of each operation.

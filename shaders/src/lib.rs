@@ -1,0 +1,1 @@
+//! The portable GPU kernels of hashaccel, as source and as SPIR-V.
