@@ -1,1 +1,119 @@
 //! What the GPU backends of hashaccel share: the passes of each operation.
+//!
+//! A backend implements [`Launcher`], and is then `plugin_table!(c"name", Gpu<ItsLauncher>)`. The
+//! setting `limits=small` splits even small work into several chunks and launches, for tests.
+
+mod device;
+mod launcher;
+mod stream;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use hashaccel_core::op::Op;
+use hashaccel_core::{Address, Backend, Description, Handle, Result, Settings, Text, error};
+pub use launcher::{Launcher, Limits};
+
+use crate::device::{Device, Sizes};
+use crate::stream::Stream;
+
+/// The [`Backend`] over a [`Launcher`].
+pub struct Gpu<L> {
+    default_stream: Arc<Stream>,
+    /// The passes see only `dyn Launcher`, so they are compiled once.
+    launcher: PhantomData<L>,
+}
+
+impl<L> Gpu<L> {
+    /// # Safety
+    /// The stream is alive.
+    unsafe fn stream(&self, handle: Handle) -> &Arc<Stream> {
+        // SAFETY: the caller's promise.
+        if handle == 0 { &self.default_stream } else { unsafe { borrow(handle) } }
+    }
+}
+
+impl<L: Launcher> Backend for Gpu<L> {
+    fn describe(ordinal: u32) -> Result<Option<Description>> {
+        Ok(L::describe(ordinal)?.map(with_small_variant))
+    }
+
+    fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
+        let is_ours = |setting: &&str| setting.split('=').next() == Some("limits");
+        let (ours, theirs): (Vec<_>, Vec<_>) = settings.0.split('/').partition(is_ours);
+        let small = match Settings(&ours.join("/")).values(["limits"])? {
+            [None] => false,
+            [Some("small")] => true,
+            [Some(other)] => {
+                return Err(error!(InvalidArgument, "`limits` is `{other}`; it may be `small`"));
+            }
+        };
+        let (launcher, description) = L::open(ordinal, Settings(&theirs.join("/")))?;
+        let sizes = if small { Sizes::SMALL } else { Sizes::USUAL };
+        let device = Device::new(Box::new(launcher), description.class, sizes)?;
+        let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
+        Ok((gpu, if small { description } else { with_small_variant(description) }))
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Address> {
+        self.default_stream.device.launcher.allocate(bytes)
+    }
+
+    unsafe fn free(&self, address: Address) {
+        // SAFETY: the caller's promise.
+        unsafe { self.default_stream.device.launcher.free(address) }
+    }
+
+    unsafe fn submit(&self, stream: Handle, op: Op<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { submit(self.stream(stream), op) }
+    }
+
+    unsafe fn wait(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream(stream) }.wait()
+    }
+}
+
+fn with_small_variant(description: Description) -> Description {
+    let variants = format!("{} limits=small", description.variants.as_str());
+    Description { variants: Text::new(variants.trim_start()), ..description }
+}
+
+/// # Safety
+/// As for [`Backend::submit`].
+unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
+    // SAFETY: the caller keeps each operation's rules, and its handles came from `into_handle`.
+    unsafe {
+        match op {
+            Op::CreateStream(op) => op.stream = into_handle(Stream::new(&stream.device)?),
+            Op::DestroyStream(op) => take::<Arc<Stream>>(op.stream).free_scratch(),
+            Op::Upload(op) => {
+                let bytes = std::slice::from_raw_parts(op.host as *const u8, op.bytes as usize);
+                stream.upload(op.device, bytes)?;
+            }
+            Op::Download(op) => stream.download(op.host as *mut u8, op.device, op.bytes)?,
+            Op::Zero(op) => stream.zero(op.device, op.bytes)?,
+            other => return Err(other.unsupported()),
+        }
+    }
+    Ok(())
+}
+
+fn into_handle<T>(object: T) -> Handle {
+    Box::into_raw(Box::new(object)) as Handle
+}
+
+/// # Safety
+/// `handle` came from [`into_handle`] for a `T`, and outlives the result.
+unsafe fn borrow<'a, T>(handle: Handle) -> &'a T {
+    // SAFETY: the caller's promise.
+    unsafe { &*(handle as *const T) }
+}
+
+/// # Safety
+/// `handle` came from [`into_handle`] for a `T`, and is not used again.
+unsafe fn take<T>(handle: Handle) -> T {
+    // SAFETY: the caller's promise.
+    *unsafe { Box::from_raw(handle as *mut T) }
+}

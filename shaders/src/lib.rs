@@ -1,1 +1,22 @@
 //! The portable GPU kernels of hashaccel, as source and as SPIR-V.
+//!
+//! A kernel in `kernels/` is both GLSL and CUDA C++: each language has a prelude that defines the same
+//! few names. The structs and constants that kernels share with Rust are defined here, and their
+//! declarations are generated.
+//!
+//! After a change, `cargo run -p hashaccel-shaders --features compile` regenerates `spirv/`. A new
+//! kernel needs an empty file there first.
+
+mod declare;
+mod kernel;
+pub mod plan;
+
+pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant};
+
+/// Every kernel.
+pub static KERNELS: &[&Kernel] = &[&plan::ROWS];
+
+/// Every variant of every kernel. No other can be made.
+pub fn variants() -> impl Iterator<Item = Variant> {
+    KERNELS.iter().flat_map(|kernel| kernel.variants())
+}

@@ -1,0 +1,85 @@
+//! The interface between the passes and a GPU's driver.
+
+use hashaccel_core::{Address, Description, Handle, Result, Settings};
+use hashaccel_shaders::Variant;
+
+/// What a device can do in one launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most workgroups along x.
+    pub groups: u32,
+    /// True for SPIR-V, whose parameter is at most [`PUSH_BYTES`](hashaccel_shaders::PUSH_BYTES) of
+    /// push constants. False for CUDA, which takes any kernel's arguments by value.
+    pub push_constants: bool,
+}
+
+/// One open GPU: memory, streams and launches.
+///
+/// The work on a stream runs in order, and each piece sees all that the earlier ones wrote. Stream 0
+/// is the default, which always exists. Every method may be called from several threads at once, for
+/// the same stream too. All that was made is freed or destroyed before the launcher is dropped,
+/// though work may still be queued then.
+///
+/// # Safety of the methods
+/// Streams are alive, and addresses lie in live allocations with all the bytes that go with them.
+#[expect(clippy::missing_safety_doc, reason = "stated once, above")]
+pub trait Launcher: Send + Sync + 'static {
+    /// As [`Backend::describe`](hashaccel_core::Backend::describe).
+    fn describe(ordinal: u32) -> Result<Option<Description>>
+    where
+        Self: Sized;
+
+    /// As [`Backend::open`](hashaccel_core::Backend::open). [`Gpu`](crate::Gpu) takes its own
+    /// setting out first, and adds its own variant afterwards.
+    fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)>
+    where
+        Self: Sized;
+
+    /// What the device can do in one launch.
+    fn limits(&self) -> Limits;
+
+    /// Allocates `bytes`, a positive multiple of 16, at a multiple of 64, with any contents. Any
+    /// stream may use them at once. A size past the device's limit is an error that gives the limit.
+    fn allocate(&self, bytes: u64) -> Result<Address>;
+
+    /// Frees an allocation once the work queued so far, on any stream, is done. It does not wait.
+    unsafe fn free(&self, address: Address);
+
+    /// Makes a stream, whose handle is not zero.
+    fn create_stream(&self) -> Result<Handle>;
+
+    /// Destroys a stream once its work is done.
+    unsafe fn destroy_stream(&self, stream: Handle);
+
+    /// Holds what is queued on `stream` from now on until what is queued on `earlier`, another
+    /// stream, is done and visible. The host does not wait.
+    unsafe fn order(&self, stream: Handle, earlier: Handle) -> Result<()>;
+
+    /// Queues a copy of at least one byte, at any alignment. `from` has been read on return.
+    ///
+    /// Large arguments are uploaded before their launch, so a small copy should never wait.
+    unsafe fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()>;
+
+    /// Copies at least one byte, at any alignment, after the stream's work, and waits for that.
+    /// `to` is writable, and perhaps not initialized.
+    unsafe fn download(&self, stream: Handle, to: *mut u8, from: Address, bytes: u64)
+    -> Result<()>;
+
+    /// Queues the zeroing of memory. Both numbers are positive multiples of 4.
+    unsafe fn zero(&self, stream: Handle, at: Address, bytes: u64) -> Result<()>;
+
+    /// Queues from 1 to [`Limits::groups`] workgroups along x, compiling the variant on first use.
+    ///
+    /// `parameter` is the kernel's push constants, or its one parameter in CUDA. It is a multiple of
+    /// 8 bytes long, at any alignment, and has been read on return.
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        variant: Variant,
+        groups: u32,
+        parameter: &[u8],
+    ) -> Result<()>;
+
+    /// Returns once the stream's work is done.
+    unsafe fn wait(&self, stream: Handle) -> Result<()>;
+}
