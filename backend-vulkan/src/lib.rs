@@ -1,31 +1,30 @@
 //! The Vulkan backend of hashaccel.
+//!
+//! It needs Vulkan 1.2 with `bufferDeviceAddress`, `shaderInt64` and `scalarBlockLayout`, and finds
+//! the loader at run time. With `HASHACCEL_VULKAN_VALIDATE=1` it runs under the Khronos validation
+//! layer: each warning or error is printed to stderr, and fails the next wait or download.
 
-use hashaccel_core::op::Op;
+mod context;
+mod device;
+mod driver;
+mod error;
+mod kernels;
+mod launcher;
+mod memory;
+mod stream;
+mod transfer;
+mod validation;
+
 use hashaccel_core::plugin::PluginTable;
-use hashaccel_core::{
-    Address, Backend, Description, Handle, Result, Settings, error, plugin_table,
-};
+use hashaccel_core::plugin_table;
+use hashaccel_gpu::Gpu;
 
 /// This backend, for the runtime to link or a plugin to export.
-pub static PLUGIN: PluginTable = plugin_table!(c"vulkan", Absent);
+pub static PLUGIN: PluginTable = plugin_table!(c"vulkan", Gpu<launcher::Vulkan>);
 
-enum Absent {}
-
-impl Backend for Absent {
-    fn describe(_: u32) -> Result<Option<Description>> {
-        Err(error!(Unavailable, "not written yet"))
-    }
-    fn open(_: u32, _: Settings<'_>) -> Result<(Self, Description)> {
-        Err(error!(Unavailable, "not written yet"))
-    }
-    fn allocate(&self, _: u64) -> Result<Address> {
-        match *self {}
-    }
-    unsafe fn free(&self, _: Address) {}
-    unsafe fn submit(&self, _: Handle, _: Op<'_>) -> Result<()> {
-        match *self {}
-    }
-    unsafe fn wait(&self, _: Handle) -> Result<()> {
-        match *self {}
-    }
+/// For this crate's tests. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::driver::Driver;
+    pub use crate::launcher::Vulkan;
 }

@@ -1,0 +1,58 @@
+//! The logical device. Whatever is made from it keeps it alive.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use ash::{khr, vk};
+use hashaccel_core::Result;
+
+use crate::device::Device;
+use crate::driver::Driver;
+use crate::error::During;
+
+/// A `VkDevice` with one compute queue. Nothing else in the crate depends on who created it.
+pub struct Context {
+    raw: ash::Device,
+    /// The physical device.
+    pub device: Device,
+    /// The instance.
+    pub driver: Arc<Driver>,
+}
+
+impl Context {
+    /// Opens `device` with the features that the kernels need.
+    pub fn new(driver: Arc<Driver>, device: Device) -> Result<Arc<Self>> {
+        let queues = [vk::DeviceQueueCreateInfo::default()
+            .queue_family_index(device.queue_family)
+            .queue_priorities(&[1.0])];
+        let features = vk::PhysicalDeviceFeatures::default().shader_int64(true);
+        let mut features_1_2 = vk::PhysicalDeviceVulkan12Features::default()
+            .buffer_device_address(true)
+            .scalar_block_layout(true)
+            .timeline_semaphore(true);
+        let extensions = device.portability_subset.then(|| khr::portability_subset::NAME.as_ptr());
+        let info = vk::DeviceCreateInfo::default()
+            .queue_create_infos(&queues)
+            .enabled_features(&features)
+            .enabled_extension_names(extensions.as_slice())
+            .push_next(&mut features_1_2);
+        // SAFETY: a `Device` has these features, this queue family and this extension.
+        let raw = unsafe { driver.instance.create_device(device.raw, &info, None) };
+        Ok(Arc::new(Self { raw: raw.during("open the device")?, device, driver }))
+    }
+}
+
+impl Deref for Context {
+    type Target = ash::Device;
+
+    fn deref(&self) -> &ash::Device {
+        &self.raw
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: every object made from the device held a reference to this, so none is left.
+        unsafe { self.raw.destroy_device(None) };
+    }
+}
