@@ -27,6 +27,7 @@ struct Cpu {
     isa: Isa,
     threads: Threads,
     allocations: memory::Allocations,
+    table_scratch: table::Scratch,
 }
 
 impl Cpu {
@@ -50,7 +51,12 @@ impl Backend for Cpu {
         ensure!(ordinal == 0, Unavailable, "there is no cpu:{ordinal}; all processors are cpu:0");
         let [isa, threads] = settings.values(["isa", "threads"])?;
         let (isa, threads) = (Isa::choose(isa)?, Threads::choose(threads)?);
-        let cpu = Self { isa, threads: Threads::new(threads)?, allocations: Default::default() };
+        let cpu = Self {
+            isa,
+            threads: Threads::new(threads)?,
+            allocations: Default::default(),
+            table_scratch: Default::default(),
+        };
         Ok((cpu, Self::description(isa, threads)))
     }
 

@@ -21,11 +21,19 @@ unsafe impl Sync for Memory {}
 impl Memory {
     pub fn zeroed(bytes: u64) -> Result<Self> {
         let failed = || error!(OutOfMemory, "could not allocate {bytes} bytes on the host");
+        #[cfg(test)]
+        if bytes > LARGEST.get() {
+            return Err(failed());
+        }
         let size = usize::try_from(bytes.max(1)).map_err(|_| failed())?;
         let layout = Layout::from_size_align(size, 64).map_err(|_| failed())?;
-        // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failed)?;
-        Ok(Self { start, layout })
+        let start = match size {
+            #[cfg(target_os = "linux")]
+            pages::HUGE.. => pages::map(size),
+            // SAFETY: the size is not zero.
+            _ => unsafe { alloc::alloc_zeroed(layout) },
+        };
+        Ok(Self { start: NonNull::new(start).ok_or_else(failed)?, layout })
     }
 
     pub fn as_ptr(&self) -> *mut u8 {
@@ -35,8 +43,60 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: `zeroed` allocated `start` with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+        // SAFETY: `zeroed` made the same choice for this layout.
+        unsafe {
+            match self.layout.size() {
+                #[cfg(target_os = "linux")]
+                size @ pages::HUGE.. => pages::unmap(self.as_ptr(), size),
+                _ => alloc::dealloc(self.as_ptr(), self.layout),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    /// The largest allocation that succeeds on this thread.
+    pub static LARGEST: std::cell::Cell<u64> = const { std::cell::Cell::new(u64::MAX) };
+}
+
+/// Large blocks come straight from the system, which zeroes each page when it is first touched.
+/// They ask for huge pages: with small ones, nearly every probe of a large table misses the TLB.
+#[cfg(target_os = "linux")]
+mod pages {
+    use std::ptr::null_mut;
+
+    pub const HUGE: usize = 2 << 20;
+
+    /// Maps `size` bytes, at most `isize::MAX`, that start on a huge page. Null if that fails.
+    pub fn map(size: usize) -> *mut u8 {
+        let length = size.next_multiple_of(HUGE);
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new private mapping affects nothing else, and the other calls stay inside it.
+        unsafe {
+            let mapped = libc::mmap(null_mut(), length + HUGE, access, kind, -1, 0);
+            if mapped == libc::MAP_FAILED {
+                return null_mut();
+            }
+            let before = mapped.addr().next_multiple_of(HUGE) - mapped.addr();
+            let start = mapped.add(before);
+            if before > 0 {
+                libc::munmap(mapped, before);
+            }
+            libc::munmap(start.add(length), HUGE - before);
+            // A last huge page that is partly used is worth its waste only in a large block.
+            let huge = if length - size < size / 16 { length } else { size - size % HUGE };
+            libc::madvise(start, huge, libc::MADV_HUGEPAGE);
+            start.cast()
+        }
+    }
+
+    /// # Safety
+    /// `map(size)` gave `start`, which is not used again.
+    pub unsafe fn unmap(start: *mut u8, size: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(start.cast(), size.next_multiple_of(HUGE)) };
     }
 }
 
@@ -69,4 +129,30 @@ pub fn installed() -> u64 {
     }
     #[cfg(not(unix))]
     0
+}
+
+#[cfg(test)]
+mod tests {
+    use hashaccel_core::ErrorKind;
+
+    use super::*;
+
+    #[test]
+    fn blocks_of_any_size_are_aligned_zero_and_writable() {
+        for size in [0, 1, 100, (2 << 20) - 1, 2 << 20, (2 << 20) + 1, 33 << 20] {
+            let memory = Memory::zeroed(size as u64).unwrap();
+            assert_eq!(memory.as_ptr().addr() % 64, 0);
+            // SAFETY: the block has this size.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(memory.as_ptr(), size) };
+            assert!(bytes.iter().all(|&byte| byte == 0));
+            bytes.fill(1);
+        }
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        for size in [1 << 60, (1 << 63) - 64, u64::MAX] {
+            assert_eq!(Memory::zeroed(size).err().unwrap().kind(), ErrorKind::OutOfMemory);
+        }
+    }
 }

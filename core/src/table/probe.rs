@@ -46,6 +46,12 @@ impl Probe {
         self.bucket
     }
 
+    /// The key's [`mark`].
+    #[inline(always)]
+    pub fn mark(&self) -> u8 {
+        mark(self.hash)
+    }
+
     /// How many probes stay inside the home region, the first included.
     #[inline(always)]
     pub fn near_probes(layout: &Layout) -> u32 {

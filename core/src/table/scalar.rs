@@ -13,18 +13,7 @@ pub struct Table<B> {
 impl<B: AsRef<[u8]>> Table<B> {
     /// The key's payload.
     pub fn find(&self, key: u64) -> Option<u64> {
-        let (mut probe, stored, mark) = self.start(key);
-        loop {
-            let bucket = probe.bucket();
-            if let Some(slot) = self.slot_holding(bucket, stored) {
-                return Some(self.read(self.payload_bytes(bucket, slot)));
-            }
-            if self.bytes.as_ref()[self.marks_at(bucket)] & mark == 0
-                || !probe.advance(&self.layout)
-            {
-                return None;
-            }
-        }
+        self.place(key).map(|(bucket, slot)| self.read(self.payload_bytes(bucket, slot)))
     }
 
     /// Every key with its payload, in the order of their slots.
@@ -44,6 +33,22 @@ impl<B: AsRef<[u8]>> Table<B> {
             self.bytes.as_ref()[self.marks_at(bucket)] == 0
                 || self.slot_holding(bucket, 0).is_none()
         })
+    }
+
+    /// The key's bucket and slot.
+    fn place(&self, key: u64) -> Option<(u32, u32)> {
+        let (mut probe, stored, mark) = self.start(key);
+        loop {
+            let bucket = probe.bucket();
+            if let Some(slot) = self.slot_holding(bucket, stored) {
+                return Some((bucket, slot));
+            }
+            if self.bytes.as_ref()[self.marks_at(bucket)] & mark == 0
+                || !probe.advance(&self.layout)
+            {
+                return None;
+            }
+        }
     }
 
     fn start(&self, key: u64) -> (Probe, u64, u8) {
@@ -96,6 +101,30 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Table<B> {
             self.bytes.as_mut()[marks] |= mark;
             if !probe.advance(&self.layout) {
                 return None;
+            }
+        }
+    }
+
+    /// Takes back the latest inserts, of these keys in any order, and leaves the bytes as they were
+    /// before those. It visits the whole table.
+    pub fn undo(&mut self, keys: impl Iterator<Item = u64>) {
+        for key in keys {
+            if let Some((bucket, slot)) = self.place(key) {
+                self.write(self.key_bytes(bucket, slot), 0);
+                self.write(self.payload_bytes(bucket, slot), 0);
+            }
+        }
+        // Keys share marks, so those of the keys that stay are set afresh.
+        let marks = self.marks_at(0);
+        self.bytes.as_mut()[marks..].fill(0);
+        for bucket in 0..self.layout.buckets() {
+            for slot in 0..self.layout.slots {
+                let key = self.read(self.key_bytes(bucket, slot));
+                let (mut probe, _, mark) = self.start(key);
+                while key != 0 && probe.bucket() != bucket {
+                    self.bytes.as_mut()[marks + probe.bucket() as usize] |= mark;
+                    probe.advance(&self.layout);
+                }
             }
         }
     }

@@ -1,0 +1,177 @@
+//! Stores rows whose keys are not there yet.
+
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
+use hashaccel_core::table::BUCKET_BYTES;
+
+use super::bucket::{Bucket, Line, NO_SLOT};
+use super::pipeline::{BLOCK, Block, Queue, Waiting};
+use super::{Vector, View, prefetch};
+use crate::table::rows::{Bits, Column, Rows, low_bits};
+
+/// The outcome of a row that stored its key. That of a repeated key, or a masked row, is 0.
+pub const NEW: u64 = 1;
+
+/// The outcome of a row whose probes left the buckets that the job owns. It stored nothing, and
+/// every other row of its key in the job has the same outcome.
+pub const SPILLED: u64 = 2;
+
+/// Where rows that take no part look, and find their key.
+static HOLDS_ONE: Line = {
+    let mut bytes = [0; BUCKET_BYTES];
+    bytes[0] = 1;
+    Line(bytes)
+};
+
+/// Rows to insert, and their optional outputs. The table has room for all of them.
+#[derive(Clone)]
+pub struct Insertion {
+    pub rows: Rows,
+    pub payloads: Column,
+    /// The only buckets that the job may touch.
+    pub owned: Range<u32>,
+    /// A byte per row: 0, [`NEW`] or [`SPILLED`].
+    pub outcomes: Column,
+    /// The address of the payload of each row's key, unless the row spilled.
+    pub places: Column,
+}
+
+/// How many rows had each outcome.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub new: usize,
+    pub spilled: usize,
+}
+
+#[inline(always)]
+pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
+    view: &View,
+    job: &Insertion,
+) -> Tally {
+    let (view, job) = (&{ *view }, &job.clone());
+    let [mut block, mut next] = [&mut { Block::EMPTY }, &mut { Block::EMPTY }];
+    let mut sink = Line([0; BUCKET_BYTES]);
+    let sink = Bucket::<K, P>(&raw mut sink as usize);
+    let mut run = Run { view, job, sink, tally: Tally::default() };
+    let mut queue = Queue::new();
+    let (mut slots, mut new) = ([0; BLOCK], [0; BLOCK]);
+    // SAFETY: the caller's promise. Every row is the job's. Every bucket is one that it owns, or
+    // `HOLDS_ONE`, where no key is new and so nothing is written.
+    unsafe {
+        block.load::<K>(view, &job.rows, 0, &HOLDS_ONE);
+        block.prefetch();
+        for start in (0..job.rows.len).step_by(BLOCK) {
+            next.load::<K>(view, &job.rows, start + BLOCK, &HOLDS_ONE);
+            let foreign = run.foreign::<V>(block);
+            block.divert(foreign, &HOLDS_ONE);
+
+            let len = block.len.min(BLOCK);
+            let ahead = if next.len > 0 { &next.homes } else { &block.homes };
+            for i in 0..len {
+                prefetch(ahead[i] as *const u8);
+                let home = Bucket::<K, P>(block.homes[i]);
+                let (slot, is_new) = home.put::<V>(block.stored[i], run.payload(start + i), sink);
+                (slots[i], new[i]) = (slot, is_new.into());
+            }
+            run.tally.new += (V::equal_bytes(&new, 1) & low_bits(len)).count_ones() as usize;
+            if job.outcomes.is_some() {
+                job.outcomes.at(start).copy_from_nonoverlapping(new.as_ptr(), len);
+            }
+            if job.places.is_some() {
+                for (i, &slot) in slots[..len].iter().enumerate() {
+                    let place = Bucket::<K, P>(block.homes[i]).payloads().at(slot.into());
+                    job.places.with_width(8).write(start + i, place as u64);
+                }
+            }
+            Bits(foreign).for_each(|i| run.spill(start + i));
+
+            run.retry::<V>(&mut queue);
+            for i in Bits(V::equal_bytes(&slots, NO_SLOT) & low_bits(len)) {
+                run.pass(true, block.waiting(view, start, i), &mut queue);
+            }
+            loop {
+                queue.iter().for_each(|row| prefetch(view.bucket(row.probe.bucket()) as *const u8));
+                if queue.may_rest(next) {
+                    break;
+                }
+                run.retry::<V>(&mut queue);
+            }
+            (block, next) = (next, block);
+        }
+    }
+    run.tally
+}
+
+/// A job in progress. Its unsafe methods need what [`insert`] does.
+struct Run<'a, const K: usize, const P: usize> {
+    view: &'a View,
+    job: &'a Insertion,
+    sink: Bucket<K, P>,
+    tally: Tally,
+}
+
+impl<const K: usize, const P: usize> Run<'_, K, P> {
+    #[inline(always)]
+    unsafe fn payload(&self, row: usize) -> u64 {
+        // SAFETY: the caller's promise.
+        if P == 0 { 0 } else { unsafe { self.job.payloads.with_width(P).read(row) } }
+    }
+
+    /// The block's rows whose homes the job does not own.
+    #[inline(always)]
+    unsafe fn foreign<V: Vector>(&self, block: &Block) -> u64 {
+        let Range { start, end } = self.job.owned;
+        if self.job.owned == self.view.all() {
+            return 0;
+        }
+        let owned = self.view.bucket(start)..self.view.bucket(end);
+        let mut inside = [0; BLOCK];
+        for (inside, home) in inside.iter_mut().zip(&block.homes) {
+            *inside = owned.contains(home).into();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { V::equal_bytes(&inside, 0) & low_bits(block.len) & !block.masked }
+    }
+
+    #[inline(always)]
+    unsafe fn spill(&mut self, row: usize) {
+        self.tally.spilled += 1;
+        // SAFETY: the caller's promise.
+        unsafe { self.job.outcomes.with_width(1).report(row, SPILLED) }
+    }
+
+    /// If its bucket was `full`, marks that and queues the row for the next.
+    #[inline(always)]
+    unsafe fn pass(&mut self, full: bool, mut waiting: Waiting, queue: &mut Queue) {
+        let marks = self.view.marks(waiting.probe.bucket());
+        let marks = select_unpredictable(full, marks, self.sink.0 as *mut u8);
+        // SAFETY: the caller's promise. A bucket's marks belong to its owner.
+        unsafe { *marks |= waiting.probe.mark() };
+        // The table has a free slot, so the sequence does not run out.
+        waiting.probe.advance(&self.view.layout);
+        if self.job.owned.contains(&waiting.probe.bucket()) {
+            queue.push_if(full, waiting);
+        } else if full {
+            // SAFETY: the caller's promise.
+            unsafe { self.spill(waiting.row) };
+        }
+    }
+
+    /// Gives each waiting row one probe.
+    #[inline(always)]
+    unsafe fn retry<V: Vector>(&mut self, queue: &mut Queue) {
+        for index in 0..queue.start_round() {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let waiting @ Waiting { row, .. } = queue.take(index);
+                let bucket = Bucket::<K, P>(self.view.bucket(waiting.probe.bucket()));
+                let (slot, new) = bucket.put::<V>(waiting.stored, self.payload(row), self.sink);
+                self.tally.new += usize::from(new);
+                self.job.outcomes.with_width(1).report(row, new.into());
+                self.job.places.with_width(8).report(row, bucket.payloads().at(slot.into()) as u64);
+                self.pass(slot == NO_SLOT, waiting, queue);
+            }
+        }
+    }
+}

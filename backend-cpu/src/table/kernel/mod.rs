@@ -1,0 +1,185 @@
+//! The loops that touch a table's buckets, on one thread.
+//!
+//! Each is written once, and built for every instruction set and every size of key and payload. A
+//! block of rows is hashed and prefetched while the one before it probes; a row that needs another
+//! bucket waits in a queue while that loads. No branch depends on what a bucket holds.
+
+mod bucket;
+mod find;
+mod insert;
+mod pipeline;
+mod vector;
+
+use std::ops::Range;
+
+use hashaccel_core::table::{BUCKET_BYTES, Hasher, Layout};
+use hashaccel_core::{Result, error};
+
+use self::bucket::Bucket;
+pub use self::find::Lookup;
+pub use self::insert::{Insertion, NEW, SPILLED, Tally};
+pub use self::vector::{Portable, Vector, prefetch};
+use super::rows::Column;
+use crate::isa::Isa;
+
+/// A table's memory, as the kernels see it.
+#[derive(Clone, Copy)]
+pub struct View {
+    pub address: usize,
+    pub layout: Layout,
+    pub hasher: Hasher,
+}
+
+impl View {
+    /// Every bucket, the zero bucket included.
+    #[inline(always)]
+    pub fn all(&self) -> Range<u32> {
+        0..self.layout.buckets() + 1
+    }
+
+    #[inline(always)]
+    fn bucket(&self, number: u32) -> usize {
+        self.address + number as usize * BUCKET_BYTES
+    }
+
+    #[inline(always)]
+    fn number(&self, bucket: usize) -> u32 {
+        ((bucket - self.address) / BUCKET_BYTES) as u32
+    }
+
+    #[inline(always)]
+    fn marks(&self, number: u32) -> *mut u8 {
+        (self.address + self.layout.marks_offset() as usize + number as usize) as *mut u8
+    }
+}
+
+/// A division of a table's regions among threads. The zero bucket counts as one more region.
+#[derive(Clone, Copy)]
+pub struct Owners {
+    pub count: usize,
+    /// Owners per region, in units of 2^-32.
+    scale: u64,
+}
+
+impl Owners {
+    /// An owner's number is a byte.
+    pub const MOST: usize = 256;
+
+    /// As many as `wanted`, if the table has a region for each.
+    pub fn new(layout: &Layout, wanted: usize) -> Self {
+        let count = wanted.min(layout.regions as usize).min(Self::MOST);
+        Self { count, scale: ((count as u64) << 32) / (layout.regions as u64 + 1) }
+    }
+
+    pub fn buckets(&self, view: &View, owner: usize) -> Range<u32> {
+        let first = |owner: usize| {
+            let region = ((owner as u64) << 32).div_ceil(self.scale);
+            (region << view.layout.region_bits).min(view.all().end.into()) as u32
+        };
+        first(owner)..first(owner + 1)
+    }
+}
+
+/// The kernels for one kind of table. Each needs the table to be alive, its arrays to hold the rows
+/// named, and no other thread to be writing the buckets that it touches.
+#[derive(Clone, Copy)]
+pub struct Kernels {
+    pub find: unsafe fn(&View, &Lookup),
+    pub insert: unsafe fn(&View, &Insertion) -> Tally,
+    pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
+    pub export: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
+}
+
+/// Names the owner of each key's home.
+#[inline(always)]
+unsafe fn route<const K: usize>(view: &View, division: Owners, keys: Column, owners: &mut [u8]) {
+    let View { layout, hasher, .. } = *view;
+    // Both factors fit 32 bits, which makes the product a cheap one.
+    let scale = division.scale as u32 as u64;
+    for (row, owner) in owners.iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        let key = unsafe { keys.with_width(K).read(row) };
+        let region = layout.locate(key, hasher.hash(key)).0 >> layout.region_bits;
+        *owner = ((region as u64 * scale) >> 32) as u8;
+    }
+}
+
+/// Copies out the entries of these buckets, and counts them. The arrays have a row for every slot.
+unsafe fn export<const K: usize, const P: usize>(
+    view: &View,
+    buckets: Range<u32>,
+    keys: Column,
+    payloads: Column,
+) -> usize {
+    let mut count = 0;
+    for number in buckets {
+        let bucket = Bucket::<K, P>(view.bucket(number));
+        let keep = if number == view.layout.buckets() { 0 } else { !0 };
+        for slot in 0..Bucket::<K, P>::SLOTS {
+            // SAFETY: the caller's promise. The next entry overwrites an empty slot's.
+            unsafe {
+                let stored = bucket.keys().read(slot);
+                keys.with_width(K).write(count, stored & keep);
+                if P > 0 {
+                    payloads.with_width(P).write(count, bucket.payloads().read(slot));
+                }
+                count += usize::from(stored != 0);
+            }
+        }
+    }
+    count
+}
+
+/// Builds the kernels for one instruction set, as a function of the key's and payload's bytes.
+macro_rules! kernels {
+    ($vector:ty $(, $features:literal)?) => {{
+        $(#[target_feature(enable = $features)])?
+        unsafe fn find<const K: usize, const P: usize>(view: &View, job: &Lookup) {
+            // SAFETY: the caller's promise.
+            unsafe { find::find::<$vector, K, P>(view, job) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn insert<const K: usize, const P: usize>(view: &View, job: &Insertion) -> Tally {
+            // SAFETY: the caller's promise.
+            unsafe { insert::insert::<$vector, K, P>(view, job) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn route<const K: usize>(view: &View, by: Owners, keys: Column, owners: &mut [u8]) {
+            // SAFETY: the caller's promise.
+            unsafe { self::route::<K>(view, by, keys, owners) }
+        }
+        fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
+            let (find, insert) = (find::<K, P>, insert::<K, P>);
+            Some(Kernels { find, insert, route: route::<K>, export: export::<K, P> })
+        }
+        |sizes| match sizes {
+            (4, 0) => sized::<4, 0>(),
+            (4, 4) => sized::<4, 4>(),
+            (4, 8) => sized::<4, 8>(),
+            (8, 0) => sized::<8, 0>(),
+            (8, 4) => sized::<8, 4>(),
+            (8, 8) => sized::<8, 8>(),
+            _ => None,
+        }
+    }};
+}
+
+impl Kernels {
+    pub fn new(isa: Isa, key_bytes: u32, payload_bytes: u32) -> Result<Self> {
+        let sized: fn((u32, u32)) -> Option<Self> = match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 | Isa::Avx512 => {
+                kernels!(vector::Avx512, "avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi1,bmi2,popcnt")
+            }
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => kernels!(vector::Avx2, "avx2,bmi1,bmi2,popcnt"),
+            Isa::Portable => kernels!(Portable),
+        };
+        sized((key_bytes, payload_bytes)).ok_or_else(|| {
+            error!(
+                Unsupported,
+                "keys of {key_bytes} bytes with values of {payload_bytes}: each must be 4 or 8"
+            )
+        })
+    }
+}
