@@ -28,6 +28,7 @@ struct Cpu {
     threads: Threads,
     allocations: memory::Allocations,
     table_scratch: table::Scratch,
+    attention_scratch: attention::Spare,
 }
 
 impl Cpu {
@@ -56,6 +57,7 @@ impl Backend for Cpu {
             threads: Threads::new(threads)?,
             allocations: Default::default(),
             table_scratch: Default::default(),
+            attention_scratch: Default::default(),
         };
         Ok((cpu, Self::description(isa, threads)))
     }

@@ -1,0 +1,115 @@
+//! The inner loops, each written once over [`Vector`], and the buffers that they work on.
+//!
+//! Queries lie along the lanes of the vectors. So the softmax never looks across lanes, and both
+//! products only broadcast single words of K and V, which therefore need no transposing:
+//!
+//! ```text
+//! scores[key][lane]    =  Σ feature  keys[key][feature]   * queries[feature][lane]
+//! sums[feature][lane] +=  Σ key      values[key][feature] * weights[key][lane]
+//! ```
+//!
+//! # Safety
+//! Every kernel requires the instructions of its vector and format, which [`Kernels::choose`] sees to.
+//! Lanes past a panel's count, and features past a head's size, hold anything and affect nothing.
+
+mod few;
+mod format;
+mod products;
+mod rows;
+mod softmax;
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{__m256, __m512};
+
+use hashaccel_core::{Address, DType};
+
+pub use self::few::GROUP;
+use self::format::{Format, Single};
+pub use self::products::Product;
+pub use self::rows::Strip;
+pub use self::softmax::{Scoring, Statistics};
+use super::vector::{MOST_LANES, Vector};
+use crate::isa::Isa;
+
+/// The lanes of a panel, each a row of the output: three of the widest vectors.
+pub const PANEL: usize = 48;
+/// The keys of a tile of the plan.
+pub const TILE_KEYS: usize = 64;
+/// The keys that are loaded or skipped together, and the rows that one product makes.
+pub const BLOCK: usize = 8;
+/// The largest head size and a cache line, so that a column does not fall into a few cache sets.
+const PITCH: usize = 256 + MOST_LANES;
+
+/// A word for each lane of a panel.
+pub type Lanes = [f32; PANEL];
+/// The words of one row of a tensor.
+pub type Features = [f32; PITCH];
+
+/// The kernels for one instruction set and operand format.
+pub struct Kernels {
+    /// The lanes of a vector.
+    pub lanes: usize,
+    /// The operands in a word: 1 `f32`, or 2 `bf16`.
+    pub packed: usize,
+    pub read: unsafe fn(Strip, &[Address], &mut [Features]) -> bool,
+    /// As `read`, for Q and K: the words are operands, packed along the features.
+    pub read_operands: unsafe fn(Strip, &[Address], &mut [Features]) -> bool,
+    pub write: unsafe fn(Strip, Address, &Features, f32),
+    pub to_lanes: unsafe fn(&[Features], &mut [Lanes]),
+    pub from_lanes: unsafe fn(&[Lanes], &mut [Features]),
+    pub pack_values: unsafe fn(&mut [Features], usize),
+    pub score: unsafe fn(Product<'_>),
+    pub soften: unsafe fn(&Scoring<'_>, &mut [Lanes], &mut Statistics),
+    pub accumulate: unsafe fn(Product<'_>),
+    pub score_few: unsafe fn(&[Features], &[Features], usize, &mut [Lanes]),
+    pub accumulate_few: unsafe fn(&[Features], usize, &[Lanes], &Lanes, &mut [Features]),
+}
+
+impl Kernels {
+    const fn new<V: Vector, F: Format<V>>() -> Self {
+        Self {
+            lanes: V::LANES,
+            packed: F::PACKED,
+            read: rows::read::<V>,
+            read_operands: if F::PACKED == 1 { rows::read::<V> } else { rows::read_pairs },
+            write: rows::write::<V>,
+            to_lanes: rows::to_lanes::<V>,
+            from_lanes: rows::from_lanes::<V>,
+            pack_values: rows::pack_values::<V, F>,
+            score: products::score::<V, F>,
+            soften: softmax::soften::<V, F>,
+            accumulate: products::accumulate::<V, F>,
+            score_few: few::score::<V>,
+            accumulate_few: few::accumulate::<V>,
+        }
+    }
+
+    /// The fastest kernels for inputs of this type, in panels of at most `lanes`.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub fn choose(isa: Isa, dtype: DType, lanes: usize) -> &'static Self {
+        match isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 | Isa::Avx512 => {
+                let single = &const { Self::new::<__m512, Single>() };
+                if isa == Isa::Avx512Bf16 && dtype == DType::BF16 && !single.are_few(lanes) {
+                    &const { Self::new::<__m512, format::Pairs<format::Native>>() }
+                } else {
+                    single
+                }
+            }
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => &const { Self::new::<__m256, Single>() },
+            Isa::Portable => &const { Self::new::<[f32; 4], Single>() },
+        }
+    }
+
+    /// The kernels for pairs of `bf16`, for any processor with AVX-512.
+    #[cfg(all(test, target_arch = "x86_64"))]
+    pub const EMULATED_BF16: Self =
+        Self::new::<__m512, format::Pairs<format::emulated::Emulated>>();
+
+    /// Whether panels of these lanes would leave most of a vector idle, and so go to [`few`].
+    pub fn are_few(&self, lanes: usize) -> bool {
+        self.packed == 1 && lanes.next_multiple_of(GROUP) <= self.lanes / 2
+    }
+}

@@ -1,0 +1,368 @@
+//! The kernels against plain `f64`, on every instruction set, and on emulated `bf16` products.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use half::{bf16, f16};
+use hashaccel_core::op::Attend;
+use hashaccel_core::{Bias, DType, Mask, MaskShape, Tensor, plan};
+
+use super::call::Call;
+use super::kernels::Kernels;
+use super::{OwnedPlan, Spare};
+use crate::isa::Isa;
+use crate::threads::Threads;
+
+/// A tensor whose axes lie in a random order and direction, with NaN between its elements.
+#[derive(Clone)]
+struct Array {
+    words: Vec<u32>,
+    shape: [usize; 4],
+    /// Its address counts from the start of `words`.
+    within: Tensor,
+}
+
+fn indices(shape: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
+    let [_, b, c, d] = shape;
+    (0..shape.iter().product()).map(move |n| [n / d / c / b, n / d / c % b, n / d % c, n % d])
+}
+
+impl Array {
+    fn new(
+        random: &mut Rng,
+        dtype: DType,
+        shape: [usize; 4],
+        mut value: impl FnMut(&mut Rng) -> f32,
+    ) -> Self {
+        let (mut order, scattered) = ([3, 2, 1, 0], random.u8(..4) == 0);
+        random.shuffle(&mut order[usize::from(!scattered)..]);
+        let (mut within, mut span) = (Tensor { dtype, ..Tensor::ABSENT }, 1);
+        for axis in order.into_iter().filter(|&axis| shape[axis] > 1) {
+            within.strides[axis] = span as i64;
+            if scattered && random.bool() {
+                within.strides[axis] *= -1;
+                within.address += ((shape[axis] - 1) * span * dtype.bytes()) as u64;
+            }
+            span = span * shape[axis] + random.usize(..2);
+        }
+        let mut array = Self { words: vec![!0; span], shape, within };
+        indices(shape).for_each(|index| array.set(index, value(random)));
+        array
+    }
+
+    fn tensor(&mut self) -> Tensor {
+        Tensor { address: self.words.as_mut_ptr() as u64 + self.within.address, ..self.within }
+    }
+
+    fn set(&mut self, index: [usize; 4], value: f32) {
+        let (at, words) = (self.within.at(index) as usize, &mut self.words[..]);
+        match self.within.dtype {
+            DType::F16 => bytemuck::cast_slice_mut(words)[at / 2] = f16::from_f32(value),
+            DType::BF16 => bytemuck::cast_slice_mut(words)[at / 2] = bf16::from_f32(value),
+            DType::BOOL => bytemuck::cast_slice_mut(words)[at] = value as u8,
+            DType::I32 => words[at / 4] = value as i32 as u32,
+            _ => words[at / 4] = value.to_bits(),
+        }
+    }
+
+    fn get(&self, index: [usize; 4]) -> f64 {
+        let (at, words) = (self.within.at(index) as usize, &self.words[..]);
+        match self.within.dtype {
+            DType::F16 => bytemuck::cast_slice::<_, f16>(words)[at / 2].into(),
+            DType::BF16 => bytemuck::cast_slice::<_, bf16>(words)[at / 2].into(),
+            DType::BOOL => bytemuck::cast_slice::<_, u8>(words)[at].into(),
+            DType::I32 => (words[at / 4] as i32).into(),
+            _ => f32::from_bits(words[at / 4]).into(),
+        }
+    }
+}
+
+fn normal(random: &mut Rng) -> f32 {
+    (-2.0 * (1.0 - random.f32()).ln()).sqrt() * (std::f32::consts::TAU * random.f32()).cos()
+}
+
+struct Case {
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    scale: f32,
+    bias: Option<Array>,
+    keep: Option<Array>,
+    lengths: Option<[Array; 2]>,
+    /// The diagonals `j - i` that are kept.
+    band: Option<Range<i64>>,
+}
+
+impl Case {
+    fn plain(random: &mut Rng, dtype: DType, q: [usize; 4], v: [usize; 4]) -> Self {
+        let out = if random.bool() { dtype } else { DType::F32 };
+        Self {
+            k: Array::new(random, dtype, [v[0], v[1], v[2], q[3]], normal),
+            out: Array::new(random, out, [q[0], q[1], q[2], v[3]], |_| f32::NAN),
+            scale: (q[3] as f32).powf(-0.5),
+            q: Array::new(random, dtype, q, normal),
+            v: Array::new(random, dtype, v, normal),
+            bias: None,
+            keep: None,
+            lengths: None,
+            band: None,
+        }
+    }
+
+    fn random(seed: u64, queries: &[usize], keys: &[usize], sizes: &[usize]) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let pick = |random: &mut Rng, from: &[usize]| from[random.usize(..from.len())];
+        let [batch, kv_heads, group, queries, keys, size, value_size] =
+            [&[1, 2], &[1, 2], &[1, 2, 5][..], queries, keys, sizes, sizes]
+                .map(|from| pick(random, from));
+        let (heads, dtype) =
+            (kv_heads * group, [DType::F32, DType::F16, DType::BF16][seed as usize % 3]);
+        let mut case = Self::plain(
+            random,
+            dtype,
+            [batch, heads, queries, size],
+            [batch, kv_heads, keys, value_size],
+        );
+        case.scale *= [1.0, 1.0, -1.0, 0.0, 20.0][random.usize(..5)];
+        let dense = |random: &mut Rng| {
+            [&[1, batch], &[1, kv_heads, heads][..], &[1, queries], &[keys]]
+                .map(|from| pick(random, from))
+        };
+        if random.bool() {
+            let (shape, dtype) = (dense(random), if random.bool() { dtype } else { DType::F32 });
+            let value = |random: &mut Rng| {
+                if random.u8(..8) == 0 { f32::NEG_INFINITY } else { normal(random) }
+            };
+            case.bias = Some(Array::new(random, dtype, shape, value));
+        }
+        if random.bool() {
+            let (shape, share) = (dense(random), [0.01, 0.1, 0.9][random.usize(..3)]);
+            case.keep = Some(Array::new(random, DType::BOOL, shape, |random| {
+                f32::from(random.f32() < share)
+            }));
+        }
+        if random.bool() {
+            let lengths = |most| {
+                Array::new(random, DType::I32, [batch, 1, 1, 1], |random| {
+                    random.usize(..=most) as f32
+                })
+            };
+            case.lengths = Some([queries, keys].map(lengths));
+        }
+        case.band = random.bool().then(|| -random.i64(0..99)..random.i64(1..=keys as i64 + 1));
+        case
+    }
+
+    /// The bias of a pair, or minus infinity if it is masked.
+    fn bias_of(&self, [entry, head, query, key]: [usize; 4]) -> f64 {
+        let dense = |array: &Array| {
+            array.get([entry, head / (self.q.shape[1] / array.shape[1]), query, key])
+        };
+        let within = |lengths: &Array, at: usize| (at as f64) < lengths.get([entry, 0, 0, 0]);
+        let kept = self.keep.as_ref().is_none_or(|keep| dense(keep) != 0.0)
+            && self.lengths.as_ref().is_none_or(|[q, kv]| within(q, query) && within(kv, key))
+            && self.band.as_ref().is_none_or(|band| band.contains(&(key as i64 - query as i64)));
+        if kept { self.bias.as_ref().map_or(0.0, dense) } else { f64::NEG_INFINITY }
+    }
+
+    fn reference(&self) -> Vec<f64> {
+        let ([batch, heads, queries, size], [_, kv_heads, keys, value_size]) =
+            (self.q.shape, self.v.shape);
+        let mut out = Vec::new();
+        for [entry, head, i, _] in indices([batch, heads, queries, 1]) {
+            let kv_head = head / (heads / kv_heads);
+            let product = |j| -> f64 {
+                (0..size)
+                    .map(|x| self.q.get([entry, head, i, x]) * self.k.get([entry, kv_head, j, x]))
+                    .sum()
+            };
+            let kept = (0..keys)
+                .map(|j| (j, self.bias_of([entry, head, i, j])))
+                .filter(|pair| pair.1 > f64::NEG_INFINITY);
+            let mut scores: Vec<_> =
+                kept.map(|(j, bias)| (j, product(j) * f64::from(self.scale) + bias)).collect();
+            let largest = scores.iter().fold(f64::MIN, |largest, pair| largest.max(pair.1));
+            scores.iter_mut().for_each(|pair| pair.1 = (pair.1 - largest).exp());
+            let total: f64 = scores.iter().map(|pair| pair.1).sum();
+            out.extend((0..value_size).map(|x| {
+                scores
+                    .iter()
+                    .map(|&(j, weight)| weight / total * self.v.get([entry, kv_head, j, x]))
+                    .sum::<f64>()
+            }));
+        }
+        out
+    }
+
+    fn plan(&mut self, threads: &Threads) -> OwnedPlan {
+        let mut mask: Mask = bytemuck::Zeroable::zeroed();
+        if let Some(band) = &self.band {
+            mask.flags = Mask::LEFT | Mask::RIGHT;
+            (mask.left, mask.right) = (-band.start as u64, band.end as u64 - 1);
+        }
+        if let Some([q, kv]) = &mut self.lengths {
+            (mask.q_lengths, mask.kv_lengths) = (q.tensor(), kv.tensor());
+        }
+        mask.keep = self.keep.as_mut().map_or(Tensor::ABSENT, Array::tensor);
+        let [keep_batch, heads, keep_queries, _] =
+            self.keep.as_ref().map_or([0, 1, 0, 0], |keep| keep.shape.map(|size| size as u64));
+        let batch = if self.lengths.is_some() { self.q.shape[0] as u64 } else { keep_batch.max(1) };
+        let (queries, keys) = (self.q.shape[2] as u64, self.k.shape[2] as u64);
+        let shape =
+            MaskShape { batch, heads, queries, keys, keep_batch, keep_queries, segments: 0 };
+        let mut shared = OwnedPlan::new(shape).unwrap();
+        let layout = shared.bytes().1;
+        let mut alone = vec![0; layout.bytes as usize / 8];
+        // SAFETY: the mask has this shape, and its arrays are alive.
+        let faults =
+            unsafe { [shared.build(&mask, threads), plan::build(&layout, &mask, &mut alone)] };
+        assert!(faults == [0; 2] && shared.view() == plan::Plan::new(&layout, &alone));
+        shared
+    }
+
+    /// The output from each set of kernels, after checking that the thread count changes no bit.
+    fn outputs(&mut self) -> Vec<(String, Array)> {
+        static SPARE: std::sync::LazyLock<Spare> = std::sync::LazyLock::new(Spare::default);
+        let threads = [1, 3].map(|count| Threads::new(count).unwrap());
+        let plan = self.plan(&threads[1]);
+        let [batch, heads, queries, head_size] = self.q.shape.map(|size| size as u64);
+        let [_, kv_heads, keys, value_size] = self.v.shape.map(|size| size as u64);
+        let bias = Bias {
+            dense: self.bias.as_mut().map_or(Tensor::ABSENT, Array::tensor),
+            heads: self.bias.as_ref().map_or(0, |bias| bias.shape[1] as u64),
+        };
+        let (q, k, v, scale) = (self.q.tensor(), self.k.tensor(), self.v.tensor(), self.scale);
+        let op = Attend {
+            batch,
+            heads,
+            kv_heads,
+            queries,
+            keys,
+            head_size,
+            value_size,
+            scale,
+            q,
+            k,
+            v,
+            bias,
+            ..Attend::default()
+        };
+
+        let mut sets: Vec<(Isa, Option<&Kernels>)> =
+            Isa::available().map(|isa| (isa, None)).collect();
+        #[cfg(target_arch = "x86_64")]
+        if q.dtype == DType::BF16 && Isa::available().any(|isa| isa == Isa::Avx512) {
+            sets.push((Isa::Avx512, Some(&Kernels::EMULATED_BF16)));
+        }
+        let run = |(isa, emulated): (Isa, Option<&Kernels>)| {
+            let [alone, shared] = threads.each_ref().map(|threads| {
+                let mut out = self.out.clone();
+                let op = Attend { out: out.tensor(), ..op };
+                let mut call = Call::new(&op, plan.view(), isa);
+                call.kernels = emulated.unwrap_or(call.kernels);
+                // SAFETY: the arrays have these shapes, and are alive.
+                unsafe { call.run(threads, &SPARE) }.unwrap();
+                out
+            });
+            assert!(alone.words == shared.words, "{isa}: the thread count changed the result");
+            (emulated.map_or(isa.to_string(), |_| "emulated bf16".into()), alone)
+        };
+        sets.into_iter().map(run).collect()
+    }
+
+    fn check(&mut self, what: impl std::fmt::Debug) {
+        let want = self.reference();
+        let tolerance = match self.q.within.dtype {
+            DType::F16 => 1e-3,
+            DType::BF16 => 8e-3,
+            _ => 1e-5,
+        };
+        for (name, mut out) in self.outputs() {
+            let (mut error, mut norm) = (0.0, 0.0);
+            for (index, want) in indices(out.shape).zip(&want) {
+                error += (out.get(index) - want).powi(2);
+                norm += want * want;
+                out.set(index, f32::NAN);
+            }
+            let (error, norm) = (error.sqrt(), norm.sqrt());
+            assert!(error <= tolerance * norm, "{what:?}, {name}: off by {error:e} in {norm:e}");
+            assert!(out.words == self.out.words, "{what:?}, {name}: wrote between the elements");
+        }
+    }
+}
+
+#[test]
+fn any_shape_layout_and_mask_matches_the_reference() {
+    let (queries, keys) = ([1, 2, 7, 17, 47, 48, 49, 100], [0, 1, 7, 8, 9, 63, 64, 65, 150]);
+    for seed in 0..240 {
+        Case::random(seed, &queries, &keys, &[1, 3, 8, 16, 17, 40]).check(seed);
+    }
+}
+
+#[test]
+fn large_heads_match_the_reference() {
+    for seed in 0..30 {
+        Case::random(seed, &[1, 3, 20], &[70], &[65, 128, 129, 255, 256]).check(seed);
+    }
+}
+
+#[test]
+fn split_keys_match_the_reference() {
+    for seed in 0..30 {
+        Case::random(seed, &[1, 2, 11], &[2100, 4200], &[5, 16]).check(seed);
+    }
+}
+
+#[test]
+fn scores_of_a_hundred_keep_the_tolerance() {
+    let mut case = Case::plain(&mut Rng::with_seed(1), DType::F32, [1, 1, 64, 256], [1, 1, 500, 8]);
+    case.scale *= 25.0;
+    case.check("spread out");
+}
+
+#[test]
+fn a_finite_bias_is_only_a_number() {
+    let random = &mut Rng::with_seed(2);
+    for biases in [&[f32::MIN][..], &[3e38], &[f32::MIN, 3e38, 0.0], &[f32::MIN, f32::NEG_INFINITY]]
+    {
+        for (queries, keys) in [(1, 2100), (20, 70)] {
+            let mut case = Case::plain(random, DType::F32, [1, 1, queries, 4], [1, 1, keys, 4]);
+            let value = |random: &mut Rng| biases[random.usize(..biases.len())];
+            case.bias = Some(Array::new(random, DType::F32, [1, 1, queries, keys], value));
+            case.check(biases);
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_not_finite_spoils_just_the_rows_that_keep_it() {
+    for seed in 0..90 {
+        let mut case = Case::random(seed, &[1, 30], &[70], &[3, 16]);
+        let clean = case.outputs();
+        let (key, fault) = (seed as usize % 70, [f32::NAN, f32::INFINITY][seed as usize % 2]);
+        for [entry, head, ..] in indices([case.v.shape[0], case.v.shape[1], 1, 1]) {
+            case.v.set([entry, head, key, 2], fault);
+            if seed % 4 < 2 {
+                case.k.set([entry, head, key, 1], fault);
+            }
+        }
+        for ((name, clean), (_, out)) in clean.iter().zip(case.outputs()) {
+            for index @ [entry, head, query, _] in indices(out.shape) {
+                let kept = case.bias_of([entry, head, query, key]) > f64::NEG_INFINITY;
+                let right =
+                    if kept { out.get(index).is_nan() } else { out.get(index) == clean.get(index) };
+                assert!(right, "{seed}, {name}: {index:?} is {}", out.get(index));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_plan_made_in_many_pieces_is_the_same() {
+    let random = &mut Rng::with_seed(3);
+    let mut case = Case::plain(random, DType::F32, [1, 2, 700, 1], [1, 1, 1000, 1]);
+    let value = |random: &mut Rng| f32::from(random.u32(..3000) == 0);
+    case.keep = Some(Array::new(random, DType::BOOL, [1, 2, 700, 1000], value));
+    case.check("sparse");
+}
