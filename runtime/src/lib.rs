@@ -1,1 +1,55 @@
 //! Bulk hash tables, and attention with any mask and bias, on CUDA, Vulkan and the CPU.
+//!
+//! The same calls give the same answers on every [`Device`].
+//!
+//! ```
+//! use hashaccel::{Device, Map};
+//!
+//! let device = Device::auto()?;
+//! let mut prices = Map::<u64, u32>::new(&device)?;
+//! prices.insert(&[7, 0, 7], &[70, 5, 99])?;
+//! let (values, found) = prices.find(&[0, 7, 8])?;
+//! assert_eq!((values, found), (vec![5, 70, 0], vec![true, true, false]));
+//! # Ok::<(), hashaccel::Error>(())
+//! ```
+//!
+//! - Tables: [`Set`], [`Map`] and [`Index`].
+//! - Attention: [`Attention`] over [`Tensor`]s, with a [`Mask`] or its [`Plan`], and a [`Bias`].
+//! - Arrays: every call takes host slices, and then waits for its result; or [`Buffer`]s, and then
+//!   only queues work on a [`Stream`]. Results are of the kind that came in.
+//!
+//! The features `cpu`, `vulkan` and `cuda`, all on by default, link those backends in. Others are
+//! loaded as plugins: see [`Backends`].
+
+mod array;
+mod attention;
+mod buffer;
+mod call;
+mod device;
+mod stream;
+mod table;
+
+pub use array::{Element, Host, Id, OnDevice, Place, Sink, Source};
+pub use attention::{Attention, Bias, Flag, Float, Mask, Offset, Plan, Tensor, TensorMut, Tiles};
+pub use buffer::{Buffer, Slice, SliceMut};
+pub use device::{Backends, Device, DeviceKind, Listing, devices};
+pub use half::{bf16, f16};
+pub use hashaccel_core::{Error, ErrorKind, Result};
+pub use stream::Stream;
+pub use table::{Find, Index, Insert, Map, OnDuplicate, RowMask, Set, TableOptions};
+
+/// The interface under the typed one, where widths and types are chosen at run time.
+///
+/// It serves this project's C library and tests, and is outside the promise of compatibility.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::array::RawArray;
+    pub use crate::attention::{Masking, RawAttention, RawMask, RawOffset, RawTensor};
+    pub use crate::buffer::{read, write};
+    pub use crate::table::{RawFind, RawInsert, RawTable};
+}
+
+mod sealed {
+    /// Keeps a public trait's implementations to this crate, so that it can gain items.
+    pub trait Sealed {}
+}

@@ -1,0 +1,142 @@
+//! An open device, behind its backend's table of C functions.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::path::PathBuf;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytemuck::Zeroable;
+use hashaccel_core::op::Operation;
+use hashaccel_core::plugin::{Message, Open, PluginTable};
+use hashaccel_core::{
+    Address, Description, DeviceClass, Error, ErrorKind, Handle, Result, Text, error,
+};
+
+/// A backend, linked or loaded.
+#[derive(Clone, Debug)]
+pub struct Plugin {
+    pub table: &'static PluginTable,
+    /// The file that it was loaded from.
+    pub path: Option<PathBuf>,
+}
+
+impl Plugin {
+    pub fn describe(&self, ordinal: u32) -> Result<Option<Description>> {
+        let mut description = blank_description();
+        // SAFETY: both pointers are writable, and the description is headed by its size.
+        checked(|text| unsafe { (self.table.describe)(ordinal, &mut description, text) })?;
+        Ok((description.class.0 != 0).then_some(description))
+    }
+}
+
+#[derive(Debug)]
+pub struct Driver {
+    pub plugin: Plugin,
+    /// Such as `vulkan:0`, with any settings.
+    pub name: String,
+    pub description: Description,
+    device: *mut c_void,
+    failed: AtomicBool,
+}
+
+// SAFETY: `device` is a `Backend`, which is `Send` and `Sync`.
+unsafe impl Send for Driver {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Driver {}
+
+impl Driver {
+    pub fn open(plugin: Plugin, name: String, ordinal: u32, settings: &str) -> Result<Self> {
+        let size = size_of::<Open>() as u64;
+        let open = Open { size, ordinal: ordinal.into(), settings: Text::new(settings) };
+        let (mut device, mut description) = (null_mut(), blank_description());
+        // SAFETY: the pointers are valid, and the structs are headed by their sizes.
+        checked(|text| unsafe { (plugin.table.open)(&open, &mut device, &mut description, text) })?;
+        Ok(Self { plugin, name, description, device, failed: AtomicBool::new(false) })
+    }
+
+    /// Whether host pointers are this device's addresses.
+    pub fn is_host(&self) -> bool {
+        self.description.class == DeviceClass::CPU
+    }
+
+    /// Whether the device has failed in a way that opening it again might mend.
+    pub fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+
+    /// Submits `op`, and returns it with its outputs set.
+    ///
+    /// # Safety
+    /// As for `Backend::submit`.
+    pub unsafe fn submit<O: Operation>(&self, stream: Handle, mut op: O) -> Result<O> {
+        let (submit, at) = (self.plugin.table.submit, (&raw mut op).cast());
+        // SAFETY: the caller's promise.
+        self.call(|text| unsafe { submit(self.device, stream, O::CODE, at, text) })?;
+        Ok(op)
+    }
+
+    /// # Safety
+    /// The stream is alive.
+    pub unsafe fn wait(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call(|text| unsafe { (self.plugin.table.wait)(self.device, stream, text) })
+    }
+
+    fn call(&self, function: impl FnOnce(*mut Message) -> i32) -> Result<()> {
+        checked(function).map_err(|cause| {
+            if matches!(cause.kind(), ErrorKind::DeviceFailed | ErrorKind::Internal) {
+                self.failed.store(true, Relaxed);
+            }
+            Error::new(cause.kind(), format!("{}: {cause}", self.name))
+        })
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // SAFETY: all that was made on the device holds this driver, so none of it is left.
+        unsafe { (self.plugin.table.close)(self.device) }
+    }
+}
+
+/// Device memory, with any contents at first.
+#[derive(Debug)]
+pub struct Allocation {
+    pub driver: Arc<Driver>,
+    pub address: Address,
+    /// At least what was asked for, and a multiple of 16.
+    pub bytes: u64,
+}
+
+impl Allocation {
+    pub fn new(driver: &Arc<Driver>, bytes: u64) -> Result<Self> {
+        let rounded = bytes.max(1).checked_next_multiple_of(16).filter(|&n| n <= i64::MAX as u64);
+        let bytes = rounded.ok_or_else(|| error!(OutOfMemory, "no device has {bytes} bytes"))?;
+        let (allocate, mut address) = (driver.plugin.table.allocate, 0);
+        // SAFETY: the device is open, and the pointers are writable.
+        driver.call(|text| unsafe { allocate(driver.device, bytes, &mut address, text) })?;
+        Ok(Self { driver: driver.clone(), address, bytes })
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the address came from this device, and is freed once.
+        unsafe { (self.driver.plugin.table.free)(self.driver.device, self.address) }
+    }
+}
+
+fn blank_description() -> Description {
+    Description { size: size_of::<Description>() as u64, ..Description::zeroed() }
+}
+
+fn checked(function: impl FnOnce(*mut Message) -> i32) -> Result<()> {
+    let mut text = MaybeUninit::<Message>::zeroed();
+    match function(text.as_mut_ptr()) {
+        0 => Ok(()),
+        // SAFETY: any bytes are a `Message`.
+        code => Err(Error::new(ErrorKind::from_code(code), unsafe { text.assume_init() }.as_str())),
+    }
+}
