@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hashaccel_core::{Address, DeviceClass, Result};
 
+use crate::stream::Stream;
 use crate::{Launcher, Limits};
 
 /// How work is cut up. The sizes bound scratch, each invocation's loops, and each launch's time.
@@ -72,6 +73,13 @@ pub struct Memory {
     pub address: Address,
     pub bytes: u64,
     device: Arc<Device>,
+}
+
+impl Memory {
+    pub fn zero(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: its own bytes.
+        unsafe { stream.zero(self.address, self.bytes) }
+    }
 }
 
 impl Drop for Memory {

@@ -3,9 +3,12 @@
 //! A backend implements [`Launcher`], and is then `plugin_table!(c"name", Gpu<ItsLauncher>)`. The
 //! setting `limits=small` splits even small work into several chunks and launches, for tests.
 
+mod attention;
 mod device;
 mod launcher;
+mod plan;
 mod stream;
+mod table;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -13,9 +16,12 @@ use std::sync::Arc;
 use hashaccel_core::op::Op;
 use hashaccel_core::{Address, Backend, Description, Handle, Result, Settings, Text, error};
 pub use launcher::{Launcher, Limits};
+use parking_lot::Mutex;
 
 use crate::device::{Device, Sizes};
-use crate::stream::Stream;
+use crate::plan::Plan;
+use crate::stream::{Passes, Stream};
+use crate::table::Table;
 
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
@@ -94,6 +100,39 @@ unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
             }
             Op::Download(op) => stream.download(op.host as *mut u8, op.device, op.bytes)?,
             Op::Zero(op) => stream.zero(op.device, op.bytes)?,
+            Op::DestroyTable(op) => drop(take::<Mutex<Table>>(op.table)),
+            Op::DestroyPlan(op) => drop(take::<Mutex<Plan>>(op.plan)),
+            other => submit_passes(&mut stream.begin(), other)?,
+        }
+    }
+    Ok(())
+}
+
+/// The operations on tables and plans. Each locks its stream first, and then its one object.
+///
+/// # Safety
+/// As for [`Backend::submit`].
+unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
+    // SAFETY: as in `submit`.
+    unsafe {
+        let table = |handle| borrow::<Mutex<Table>>(handle).lock();
+        let plan = |handle| borrow::<Mutex<Plan>>(handle).lock();
+        match op {
+            Op::CreateTable(op) => op.table = into_handle(Mutex::new(Table::new(passes, op)?)),
+            Op::TableStatus(op) => table(op.table).status(passes, op)?,
+            Op::Reserve(op) => table(op.table).reserve(passes, op)?,
+            Op::Clear(op) => table(op.table).clear(passes)?,
+            Op::Insert(op) => table(op.table).insert(passes, op)?,
+            Op::Find(op) => table(op.table).find(passes, op)?,
+            Op::InspectTable(op) => table(op.table).inspect(passes, op)?,
+            Op::CreatePlan(op) => op.plan = into_handle(Mutex::new(Plan::new(passes, op.shape)?)),
+            Op::BuildPlan(op) => plan(op.plan).build(passes, op)?,
+            Op::CountTiles(op) => plan(op.plan).count_tiles(passes, op)?,
+            Op::InspectPlan(op) => plan(op.plan).inspect(passes, op)?,
+            Op::Attend(op) => {
+                let view = plan(op.plan).view(passes)?;
+                attention::attend(passes, view, op)?;
+            }
             other => return Err(other.unsupported()),
         }
     }

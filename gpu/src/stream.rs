@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
 use hashaccel_core::{Address, Handle, Result, ensure, error};
-use hashaccel_shaders::{Arguments, Header, Kernel, PUSH_BYTES};
+use hashaccel_shaders::{Arguments, Header, Kernel, PUSH_BYTES, THREADS};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::{Device, Memory};
@@ -125,11 +125,6 @@ impl Passes<'_> {
         at_least(&mut self.scratch.passes, &self.stream.device, bytes)
     }
 
-    /// Allocates all that launches need, so that none fails for that after another has had effect.
-    pub fn prepare(&mut self) -> Result<Address> {
-        at_least(&mut self.scratch.arguments, &self.stream.device, MOST_ARGUMENT_BYTES as u64)
-    }
-
     /// Runs a kernel over any number of workgroups.
     pub unsafe fn launch<A: Arguments>(
         &mut self,
@@ -157,7 +152,7 @@ impl Passes<'_> {
         let pointer;
         let mut arguments = arguments;
         if groups > 0 && device.limits.push_constants && HEADER + arguments.len() > PUSH_BYTES {
-            pointer = self.prepare()?;
+            pointer = at_least(&mut self.scratch.arguments, device, MOST_ARGUMENT_BYTES as u64)?;
             // SAFETY: there is room, and the stream's earlier launches finish with it first.
             unsafe { self.upload(pointer, arguments)? };
             arguments = bytes_of(&pointer);
@@ -177,6 +172,11 @@ impl Passes<'_> {
 }
 
 const MOST_ARGUMENT_BYTES: usize = 1024;
+
+/// The workgroups that have this many threads.
+pub fn groups_for(threads: u64) -> u64 {
+    threads.div_ceil(THREADS.into())
+}
 
 fn at_least(memory: &mut Option<Memory>, device: &Arc<Device>, bytes: u64) -> Result<Address> {
     // What is too small goes first, so that the two need not fit together.

@@ -3,7 +3,7 @@
 //! A `#[repr(C)]` struct without padding has the same layout in C++ and in GLSL's scalar layout.
 
 use bytemuck::Pod;
-use hashaccel_core::DType;
+use hashaccel_core::{DType, Tensor};
 
 /// A type that kernels know too.
 pub trait Shared: Pod {
@@ -46,7 +46,7 @@ pub fn constant<T: Shared + std::fmt::Display>(name: &str, value: T) -> String {
         "i64" => "L",
         _ => "",
     };
-    format!("const {} {name} = {value}{suffix};\n", T::NAME)
+    format!("#define {name} {}({value}{suffix})\n", T::NAME)
 }
 
 /// Makes a struct known to kernels. It fails to compile unless all its fields are given, in order.
@@ -97,6 +97,10 @@ macro_rules! constants {
     ($($name:ident: $type:ty = $value:expr;)*) => {
         [$($crate::declare::constant(stringify!($name), $value as $type)),*].concat()
     };
+}
+
+mirror! {
+    Tensor as Tensor { address: u64, strides: [i64; 4], dtype: DType, reserved: u32 }
 }
 
 pub(crate) use {constants, mirror, shared};

@@ -51,8 +51,8 @@ pub struct Kernel {
     pub(crate) spirv: &'static [u8],
     /// Each specialization constant, with the values that it may take.
     pub(crate) specialized: &'static [(&'static str, &'static [u32])],
-    /// The constants that it shares with Rust.
-    pub(crate) constants: fn() -> String,
+    /// Appends the structs and constants that it shares with Rust.
+    pub(crate) declarations: fn(&mut String),
     pub(crate) arguments: fn(&mut String),
     pub(crate) sources: &'static [&'static str],
 }
@@ -129,7 +129,7 @@ impl Variant {
             text += &format!("SPECIALIZED({id}, {name}, {value}u)\n");
         }
         text += &constants! { NONE: u64 = 0u64; };
-        text += &(kernel.constants)();
+        (kernel.declarations)(&mut text);
         (kernel.arguments)(&mut text);
         text + &kernel.sources.concat()
     }
@@ -172,7 +172,7 @@ pub(crate) fn declare_arguments<T: Shared>(text: &mut String) {
 }
 
 /// Defines kernels, from their arguments, their specialization constants and their files in
-/// `kernels/`. The function `constants` of the calling module gives their other constants.
+/// `kernels/`. The calling module has a function `declarations`.
 macro_rules! kernels {
     ($($(#[$doc:meta])* $static:ident = $name:literal($arguments:ty), $specialized:expr, [$($file:literal),*];)*) => {$(
         $(#[$doc])*
@@ -181,7 +181,7 @@ macro_rules! kernels {
             threads: $crate::THREADS,
             spirv: include_bytes!(concat!("../spirv/", $name, ".spv")),
             specialized: $specialized,
-            constants,
+            declarations,
             arguments: $crate::kernel::declare_arguments::<$arguments>,
             sources: &[$(include_str!(concat!("../kernels/", $file, ".glsl"))),*],
         };

@@ -7,14 +7,31 @@
 //! After a change, `cargo run -p hashaccel-shaders --features compile` regenerates `spirv/`. A new
 //! kernel needs an empty file there first.
 
+pub mod attention;
 mod declare;
 mod kernel;
 pub mod plan;
+pub mod table;
 
 pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant};
 
 /// Every kernel.
-pub static KERNELS: &[&Kernel] = &[&plan::ROWS];
+pub static KERNELS: &[&Kernel] = &[
+    &table::FIND,
+    &table::INSERT_ANY,
+    &table::ELECT,
+    &table::COUNT,
+    &table::RANK,
+    &table::PLACE,
+    &table::REHASH,
+    &table::CHECKPOINT,
+    &plan::BOUNDS,
+    &plan::IDS,
+    &plan::BITS,
+    &plan::STATES,
+    &plan::ROWS,
+    &attention::FORWARD,
+];
 
 /// Every variant of every kernel. No other can be made.
 pub fn variants() -> impl Iterator<Item = Variant> {

@@ -3,8 +3,8 @@
 #define FN __device__ __forceinline__
 #define INOUT(T) T&
 #define SHARED __shared__
-#define UNROLL _Pragma("unroll")
-#define SPECIALIZED(id, name, value) const u32 name = value;
+#define UNROLLED(i, count) _Pragma("unroll") for (u32 i = 0u; i < (count); ++i)
+#define SPECIALIZED(id, name, value) [[maybe_unused]] const u32 name = value;
 
 using u32 = unsigned;
 using i32 = int;
@@ -18,7 +18,7 @@ struct alignas(N * sizeof(T)) Vector {
 
   Vector() = default;
   FN explicit Vector(T all) {
-    UNROLL for (u32 i = 0; i < N; ++i) lanes[i] = all;
+    UNROLLED(i, N) lanes[i] = all;
   }
   FN T& operator[](u32 i) { return lanes[i]; }
   FN T operator[](u32 i) const { return lanes[i]; }
@@ -45,7 +45,6 @@ using f32x4 = Vector<f32, 4>;
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS) entry(const Launch launch)
 
 // Global memory
-
 
 template <typename T>
 FN T load(u64 at) {

@@ -17,7 +17,7 @@
 #define FN
 #define INOUT(T) inout T
 #define SHARED shared
-#define UNROLL [[unroll]]
+#define UNROLLED(i, count) [[unroll]] for (u32 i = 0u; i < (count); ++i)
 #define SPECIALIZED(id, name, value) layout(constant_id = id) const u32 name = value;
 
 // The launch
@@ -40,13 +40,13 @@
 #define thread_index gl_LocalInvocationID.x
 #define group_index (launch.header.first_group + gl_WorkGroupID.x)
 
-#define KERNEL                                                  \
-  layout(local_size_x = THREADS) in;                            \
-  void body();                                                  \
-  void main() {                                                 \
-    body();                                                     \
+#define KERNEL                                                   \
+  layout(local_size_x = THREADS) in;                             \
+  void body();                                                   \
+  void main() {                                                  \
+    body();                                                      \
     report_cut_loops(launch.header.alarm, launch.header.rounds); \
-  }                                                             \
+  }                                                              \
   void body()
 
 // Global memory. An address is aligned for what it points to.
@@ -104,7 +104,7 @@ void store_flags(u64 at, u32 count, bool flag) {
   u32 skew = u32(at) & 3u;
   if (4u * thread_index >= skew + count) return;
   u32 mine = 0u, value = 0u;
-  UNROLL for (u32 byte = 0u; byte < 4u; ++byte) {
+  UNROLLED(byte, 4u) {
     u32 from = 4u * thread_index + byte - skew;
     if (from < count) {
       mine |= 0xffu << (8u * byte);

@@ -1,0 +1,28 @@
+// What the passes of an insert hand to each other. See `Block`.
+
+// The fate of a row that is masked, or whose key was there already.
+#define SETTLED (~0u)
+#define NO_ID (~u64(0))
+
+// A seat of the election is zero, or holds a tag from a key's hash above the complement of one of
+// that key's rows. Its greatest value is therefore the first row's.
+#define ROW_BITS ((1u << CHUNK_BITS) - 1u)
+FN u32 candidate(u32 tag, u32 row) { return (tag << CHUNK_BITS) | (ROW_BITS - row); }
+FN u32 row_of(u32 seated) { return ~seated & ROW_BITS; }
+
+FN u64 block_at(u64 summary, u32 block) { return summary + (SUMMARY_BYTES + block * BLOCK_BYTES); }
+
+FN u64 fate_at(u64 summary, u32 row) {
+  return block_at(summary, row / THREADS) + (BLOCK_FATES + 4u * (row % THREADS));
+}
+
+// The winners among the first `rows` of a block.
+FN u32 count_winners(u64 block, u32 rows) {
+  u32x4 winners = load_u32x4(block + BLOCK_WINNERS);
+  u32 count = 0u;
+  UNROLLED(word, 4u) {
+    u32 below = word == rows / 32u ? (1u << (rows % 32u)) - 1u : 0u;
+    count += count_ones(winners[word] & (word < rows / 32u ? ~0u : below));
+  }
+  return count;
+}
