@@ -1,31 +1,33 @@
 //! The CUDA backend of hashaccel.
+//!
+//! It builds with no toolkit, and finds the driver (CUDA 12 or later) and NVRTC (12 or 13) at run
+//! time. Each kernel variant is compiled on first use, and cached on disk.
+//!
+//! - `HASHACCEL_NVRTC` names NVRTC's file or folder, in place of the search.
+//! - `HASHACCEL_CACHE_DIR` names the cache's folder, in place of `~/.cache/hashaccel`.
 
-use hashaccel_core::op::Op;
+mod compiler;
+mod context;
+mod device;
+mod driver;
+mod error;
+mod kernels;
+mod launcher;
+mod memory;
+mod stream;
+mod transfer;
+
 use hashaccel_core::plugin::PluginTable;
-use hashaccel_core::{
-    Address, Backend, Description, Handle, Result, Settings, error, plugin_table,
-};
+use hashaccel_core::plugin_table;
+use hashaccel_gpu::Gpu;
 
 /// This backend, for the runtime to link or a plugin to export.
-pub static PLUGIN: PluginTable = plugin_table!(c"cuda", Absent);
+pub static PLUGIN: PluginTable = plugin_table!(c"cuda", Gpu<launcher::Cuda>);
 
-enum Absent {}
-
-impl Backend for Absent {
-    fn describe(_: u32) -> Result<Option<Description>> {
-        Err(error!(Unavailable, "not written yet"))
-    }
-    fn open(_: u32, _: Settings<'_>) -> Result<(Self, Description)> {
-        Err(error!(Unavailable, "not written yet"))
-    }
-    fn allocate(&self, _: u64) -> Result<Address> {
-        match *self {}
-    }
-    unsafe fn free(&self, _: Address) {}
-    unsafe fn submit(&self, _: Handle, _: Op<'_>) -> Result<()> {
-        match *self {}
-    }
-    unsafe fn wait(&self, _: Handle) -> Result<()> {
-        match *self {}
-    }
+/// For this crate's tests. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::compiler::Compiler;
+    pub use crate::driver::Version;
+    pub use crate::launcher::Cuda;
 }

@@ -1,0 +1,89 @@
+//! Each kernel variant's module, compiled and loaded on first use.
+
+use std::collections::HashMap;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUfunc_st, CUmod_st};
+use hashaccel_core::Result;
+use hashaccel_shaders::{ENTRY, Variant};
+use parking_lot::Mutex;
+
+use crate::compiler::Compiler;
+use crate::context::{Context, Raw};
+use crate::driver::{cuLaunchKernel, cuModuleGetFunction, cuModuleLoadData, cuModuleUnload};
+use crate::stream::Stream;
+
+/// The loaded kernels.
+pub struct Kernels {
+    context: Arc<Context>,
+    compiler: Compiler,
+    /// Each has a lock of its own, so that compiling one holds up no launch of another.
+    modules: Mutex<HashMap<Variant, Arc<Mutex<Option<Module>>>>>,
+}
+
+struct Module {
+    raw: Raw<CUmod_st>,
+    function: Raw<CUfunc_st>,
+    context: Arc<Context>,
+}
+
+impl Kernels {
+    /// Starts with nothing compiled.
+    pub fn new(context: Arc<Context>, compiler: Compiler) -> Self {
+        Self { context, compiler, modules: Mutex::default() }
+    }
+
+    /// The variant's function, which lives as long as `self`.
+    pub fn get(&self, variant: Variant) -> Result<Raw<CUfunc_st>> {
+        let slot = self.modules.lock().entry(variant).or_default().clone();
+        let mut slot = slot.lock();
+        match &*slot {
+            Some(module) => Ok(module.function),
+            None => Ok(slot.insert(self.compile(variant)?).function),
+        }
+    }
+
+    /// Queues a launch.
+    ///
+    /// # Safety
+    /// It keeps the rules of `Launcher::launch`.
+    pub unsafe fn launch(
+        &self,
+        stream: &Stream,
+        variant: Variant,
+        groups: u32,
+        parameter: &[u8],
+    ) -> Result<()> {
+        let (function, threads) = (self.get(variant)?.0, variant.kernel().threads);
+        let mut parameters = [parameter.as_ptr().cast_mut().cast()];
+        let (parameters, stream) = (parameters.as_mut_ptr(), stream.raw.0);
+        // SAFETY: the caller's promise. The driver copies the parameter's bytes before it returns.
+        self.context.call("launch a kernel", || unsafe {
+            cuLaunchKernel(function, groups, 1, 1, threads, 1, 1, 0, stream, parameters, null_mut())
+        })
+    }
+
+    fn compile(&self, variant: Variant) -> Result<Module> {
+        let image = self.compiler.image(&variant.to_string(), &variant.cuda())?;
+        let (context, task) = (&self.context, &format!("load the kernel {variant}"));
+        // The driver reads a cubin's ELF headers in place.
+        let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(&image);
+        // SAFETY: the image is whole, and both calls write their handle.
+        unsafe {
+            let raw = context.make(task, |out| cuModuleLoadData(out, aligned.as_ptr().cast()))?;
+            let mut module =
+                Module { raw: Raw(raw), function: Raw(null_mut()), context: context.clone() };
+            module.function.0 =
+                context.make(task, |out| cuModuleGetFunction(out, raw, ENTRY.as_ptr()))?;
+            Ok(module)
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: no work uses the module: it never ran, or its device has waited for all work.
+        self.context.release(|| unsafe { cuModuleUnload(self.raw.0) });
+    }
+}

@@ -1,0 +1,145 @@
+//! An open device, as the passes see it.
+
+use std::sync::Arc;
+
+use hashaccel_core::{Address, Description, Handle, Result, Settings, error};
+use hashaccel_gpu::{Launcher, Limits};
+use hashaccel_shaders::Variant;
+
+use crate::compiler::Compiler;
+use crate::context::Context;
+use crate::device::Device;
+use crate::driver::Driver;
+use crate::kernels::Kernels;
+use crate::memory::Memory;
+use crate::stream::{Event, Stream};
+use crate::transfer::Staging;
+
+/// One open device.
+pub struct Cuda {
+    default_stream: Arc<Stream>,
+    memory: Memory,
+    pub(crate) staging: Staging,
+    /// Its modules.
+    pub kernels: Kernels,
+    pub(crate) context: Arc<Context>,
+}
+
+impl Cuda {
+    /// Opens one of the driver's devices.
+    fn new(driver: Driver, ordinal: u32) -> Result<Self> {
+        let last = Device::count(driver)? - 1;
+        let device = Device::get(driver, ordinal)?.ok_or_else(|| {
+            error!(Unavailable, "there is no cuda:{ordinal}; the last is cuda:{last}")
+        })?;
+        let compiler = Compiler::find(device.architecture, driver.version)?;
+        let context = Context::new(device)?;
+        let (memory, default_stream) = (Memory::new(&context)?, Arc::new(Stream::new(&context)?));
+        memory.add_user(default_stream.clone());
+        let kernels = Kernels::new(context.clone(), compiler);
+        Ok(Self { default_stream, memory, staging: Staging::default(), kernels, context })
+    }
+
+    /// # Safety
+    /// The stream is alive.
+    unsafe fn stream(&self, handle: Handle) -> &Stream {
+        // SAFETY: any other handle than zero came from `create_stream`.
+        unsafe { (handle as *const Stream).as_ref() }.unwrap_or(&self.default_stream)
+    }
+}
+
+impl Launcher for Cuda {
+    fn describe(ordinal: u32) -> Result<Option<Description>> {
+        Ok(Device::get(Driver::shared()?, ordinal)?.as_ref().map(Device::description))
+    }
+
+    fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
+        let [] = settings.values([])?;
+        let cuda = Self::new(Driver::shared()?, ordinal)?;
+        let description = cuda.context.device.description();
+        Ok((cuda, description))
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { groups: self.context.device.groups, push_constants: false }
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Address> {
+        self.memory.allocate(bytes)
+    }
+
+    unsafe fn free(&self, address: Address) {
+        self.memory.free(address);
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let stream = Arc::new(Stream::new(&self.context)?);
+        self.memory.add_user(stream.clone());
+        Ok(Arc::into_raw(stream) as Handle)
+    }
+
+    unsafe fn destroy_stream(&self, stream: Handle) {
+        // SAFETY: the handle came from `create_stream`, and is not used again.
+        let stream = unsafe { Arc::from_raw(stream as *const Stream) };
+        self.memory.remove_user(&stream);
+    }
+
+    unsafe fn order(&self, stream: Handle, earlier: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (stream, earlier) = unsafe { (self.stream(stream), self.stream(earlier)) };
+        let event = Event::new(&self.context)?;
+        event.record(earlier)?;
+        stream.follow(&event)
+    }
+
+    unsafe fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_to_device(self.stream(stream), from, to) }
+    }
+
+    unsafe fn download(
+        &self,
+        stream: Handle,
+        to: *mut u8,
+        from: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let to = std::slice::from_raw_parts_mut(to.cast(), bytes as usize);
+            self.copy_to_host(self.stream(stream), from, to)?;
+        }
+        self.memory.collect();
+        Ok(())
+    }
+
+    unsafe fn zero(&self, stream: Handle, at: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.fill_with_zeros(self.stream(stream), at, bytes) }
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: Handle,
+        variant: Variant,
+        groups: u32,
+        parameter: &[u8],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.kernels.launch(self.stream(stream), variant, groups, parameter) }
+    }
+
+    unsafe fn wait(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream(stream) }.wait()?;
+        self.memory.collect();
+        Ok(())
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        // Queued work still needs its modules and staging.
+        let _ = self.memory.wait_for_all();
+    }
+}

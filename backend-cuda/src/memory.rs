@@ -1,0 +1,238 @@
+//! Allocations, and frees that follow the queued work without waiting for it.
+//!
+//! `cuMemFree` may wait for the whole device. So memory comes from a pool of our own, and goes back
+//! on a stream that is made to follow all the others. A card that has no pools keeps freed memory
+//! until a caller has waited anyway, or memory runs short.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{
+    CUmemAllocationHandleType, CUmemAllocationType, CUmemLocation, CUmemLocationType,
+    CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps,
+};
+use hashaccel_core::{Address, ErrorKind, Result, ensure, error};
+use parking_lot::Mutex;
+
+use crate::context::{Context, Raw};
+use crate::driver::{
+    cuMemAlloc_v2, cuMemAllocFromPoolAsync, cuMemFree_v2, cuMemFreeAsync, cuMemPoolCreate,
+    cuMemPoolDestroy, cuMemPoolSetAttribute, cuMemPoolTrimTo,
+};
+use crate::stream::{Event, Stream};
+
+/// The pool keeps up to one part in this many of the card's memory idle, for the next allocations.
+const IDLE_SHARE: u64 = 32;
+
+/// The device's memory.
+pub struct Memory {
+    context: Arc<Context>,
+    pool: Option<Pool>,
+    /// Carries nothing but allocations, so waiting for it waits for no kernel.
+    allocations: Stream,
+    /// Follows every user up to the last free.
+    frees: Stream,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The streams whose work may use memory.
+    users: Vec<Arc<Stream>>,
+    /// For [`Memory::follow`].
+    relay: Event,
+    sizes: HashMap<Address, u64>,
+    /// The sum of `sizes`.
+    used: u64,
+    /// Without a pool: what is to be freed once `last_free` is reached.
+    retired: Vec<Address>,
+    last_free: Event,
+}
+
+struct Pool {
+    raw: Raw<CUmemPoolHandle_st>,
+    context: Arc<Context>,
+}
+
+impl Memory {
+    /// Starts with nothing allocated.
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self {
+            context: context.clone(),
+            pool: context.device.has_pools.then(|| Pool::new(context)).transpose()?,
+            allocations: Stream::new(context)?,
+            frees: Stream::new(context)?,
+            state: Mutex::new(State {
+                users: Vec::new(),
+                relay: Event::new(context)?,
+                sizes: HashMap::new(),
+                used: 0,
+                retired: Vec::new(),
+                last_free: Event::new(context)?,
+            }),
+        })
+    }
+
+    /// Makes frees follow the work of `stream`.
+    pub fn add_user(&self, stream: Arc<Stream>) {
+        self.state.lock().users.push(stream);
+    }
+
+    /// Forgets a stream that gets no more work. Frees still follow the work that it has.
+    pub fn remove_user(&self, stream: &Stream) {
+        let mut state = self.state.lock();
+        if self.follow(&state, stream).is_ok() {
+            state.users.retain(|user| user.raw.0 != stream.raw.0);
+        }
+    }
+
+    /// Allocates memory that any stream may use at once. When it runs short, waits for the frees.
+    pub fn allocate(&self, bytes: u64) -> Result<Address> {
+        let total = self.context.device.memory;
+        ensure!(
+            bytes <= total,
+            OutOfMemory,
+            "cannot allocate {bytes} bytes: this CUDA device's memory is limited to {total} bytes"
+        );
+        let address = match self.try_allocate(bytes)? {
+            Some(address) => address,
+            None => {
+                self.frees.wait()?;
+                self.collect();
+                self.pool.iter().try_for_each(Pool::trim)?;
+                self.try_allocate(bytes)?.ok_or_else(|| {
+                    error!(
+                        OutOfMemory,
+                        "cannot allocate {bytes} bytes: too little is free of this CUDA device's \
+                         memory, which is limited to {total} bytes"
+                    )
+                })?
+            }
+        };
+        let mut state = self.state.lock();
+        state.sizes.insert(address, bytes);
+        state.used += bytes;
+        self.limit_idle_memory(&state);
+        Ok(address)
+    }
+
+    /// Frees an allocation once the work queued so far, on any stream, is done.
+    pub fn free(&self, address: Address) {
+        let mut state = self.state.lock();
+        let Some(bytes) = state.sizes.remove(&address) else { return };
+        state.used -= bytes;
+        self.limit_idle_memory(&state);
+        // If the free cannot be ordered, the device has failed, and a leak is the lesser harm.
+        if self.follow_all(&state).is_err() {
+            return;
+        }
+        if self.pool.is_some() {
+            // SAFETY: the allocation is alive, and `frees` follows every use of it.
+            self.context.release(|| unsafe { cuMemFreeAsync(address, self.frees.raw.0) });
+        } else if state.last_free.record(&self.frees).is_ok() {
+            state.retired.push(address);
+        }
+    }
+
+    /// Without a pool, releases the freed memory if no work uses it any more.
+    pub fn collect(&self) {
+        let mut state = self.state.lock();
+        if !state.retired.is_empty() && state.last_free.is_reached() {
+            let retired = std::mem::take(&mut state.retired);
+            drop(state);
+            for address in retired {
+                // SAFETY: the allocation is alive, and every use of it is done.
+                self.context.release(|| unsafe { cuMemFree_v2(address) });
+            }
+        }
+    }
+
+    /// Returns once no stream has work, not even one that has been destroyed.
+    pub fn wait_for_all(&self) -> Result<()> {
+        self.follow_all(&self.state.lock())?;
+        self.frees.wait()
+    }
+
+    /// `None` if memory is short.
+    fn try_allocate(&self, bytes: u64) -> Result<Option<Address>> {
+        let (bytes, stream) = (bytes as usize, self.allocations.raw.0);
+        // SAFETY: the handles are alive, and both calls write the address.
+        let address = unsafe {
+            self.context.make("allocate memory", |out| match &self.pool {
+                Some(pool) => cuMemAllocFromPoolAsync(out, bytes, pool.raw.0, stream),
+                None => cuMemAlloc_v2(out, bytes),
+            })
+        };
+        match address {
+            Ok(address) => self.allocations.wait().map(|()| Some(address)),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn follow_all(&self, state: &State) -> Result<()> {
+        state.users.iter().try_for_each(|user| self.follow(state, user))
+    }
+
+    fn follow(&self, state: &State, user: &Stream) -> Result<()> {
+        state.relay.record(user)?;
+        self.frees.follow(&state.relay)
+    }
+
+    /// At each wait, a pool returns idle memory until all that it holds is under its threshold.
+    fn limit_idle_memory(&self, state: &State) {
+        if let Some(pool) = &self.pool {
+            let threshold = state.used + self.context.device.memory / IDLE_SHARE;
+            let _ = pool.set(CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold);
+        }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        let leftovers: Vec<_> = self.state.get_mut().sizes.keys().copied().collect();
+        leftovers.into_iter().for_each(|address| self.free(address));
+        let _ = self.frees.wait();
+        self.collect();
+    }
+}
+
+impl Pool {
+    fn new(context: &Arc<Context>) -> Result<Self> {
+        let properties = CUmemPoolProps {
+            allocType: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+            location: CUmemLocation {
+                type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE,
+                id: context.device.ordinal,
+            },
+            // SAFETY: zero is a value of every field, and the required one of those left.
+            ..unsafe { std::mem::zeroed() }
+        };
+        // SAFETY: the call writes the handle.
+        let raw =
+            unsafe { context.make("make a memory pool", |out| cuMemPoolCreate(out, &properties)) }?;
+        let pool = Self { raw: Raw(raw), context: context.clone() };
+        // Or else the driver could reuse memory that is still busy, and make the allocation wait.
+        pool.set(CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, 0i32)?;
+        Ok(pool)
+    }
+
+    fn set<T>(&self, attribute: CUmemPool_attribute, mut value: T) -> Result<()> {
+        // SAFETY: the pool is alive, and both callers pass their attribute's type.
+        self.context.call("set up a memory pool", || unsafe {
+            cuMemPoolSetAttribute(self.raw.0, attribute, (&raw mut value).cast())
+        })
+    }
+
+    fn trim(&self) -> Result<()> {
+        // SAFETY: the pool is alive.
+        self.context.call("trim a memory pool", || unsafe { cuMemPoolTrimTo(self.raw.0, 0) })
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: the handle is alive, and not used again.
+        self.context.release(|| unsafe { cuMemPoolDestroy(self.raw.0) });
+    }
+}

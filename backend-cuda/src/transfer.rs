@@ -1,0 +1,144 @@
+//! Copies between the host and the device, through a bounded pool of staging buffers.
+//!
+//! The driver reads page-locked memory whenever the stream gets there, and may wait for the stream
+//! to read any other. Only staging of our own is sure to have taken the bytes without a wait.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use hashaccel_core::{Address, Result};
+use parking_lot::Mutex;
+
+use crate::context::{Context, Raw};
+use crate::driver::{
+    cuMemFreeHost, cuMemHostAlloc, cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2, cuMemsetD32Async,
+};
+use crate::launcher::Cuda;
+use crate::stream::{Event, Stream};
+
+/// The staging buffers, in two sizes so that many short uploads can be in flight.
+pub struct Staging {
+    short: Pool,
+    long: Pool,
+}
+
+struct Pool {
+    /// A longer copy goes in pieces, and the host's share of one overlaps the device's of the last.
+    piece_bytes: usize,
+    /// With this many buffers waiting for the device, a copy waits too and makes no more.
+    max_pieces: usize,
+    /// The buffers that no thread holds, in order of return.
+    spare: Mutex<VecDeque<Piece>>,
+}
+
+/// Page-locked host memory.
+struct Piece {
+    host: Raw<c_void>,
+    last_use: Event,
+    context: Arc<Context>,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        let pool =
+            |piece_bytes, max_pieces| Pool { piece_bytes, max_pieces, spare: <_>::default() };
+        Self { short: pool(16 << 10, 256), long: pool(2 << 20, 16) }
+    }
+}
+
+impl Cuda {
+    /// Queues a copy of `host`, which has been read on return.
+    ///
+    /// # Safety
+    /// As many bytes are allocated at `device`.
+    pub(crate) unsafe fn copy_to_device(
+        &self,
+        stream: &Stream,
+        host: &[u8],
+        device: Address,
+    ) -> Result<()> {
+        let Staging { short, long } = &self.staging;
+        let pool = if host.len() <= short.piece_bytes { short } else { long };
+        let starts = (device..).step_by(pool.piece_bytes);
+        for (bytes, to) in host.chunks(pool.piece_bytes).zip(starts) {
+            let piece = pool.take(&self.context)?;
+            // SAFETY: the piece is idle and long enough, and is not reused before `last_use`.
+            self.context.call("copy to the device", || unsafe {
+                piece.host.0.copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len());
+                cuMemcpyHtoDAsync_v2(to, piece.host.0, bytes.len(), stream.raw.0)
+            })?;
+            piece.last_use.record(stream)?;
+            pool.spare.lock().push_back(piece);
+        }
+        Ok(())
+    }
+
+    /// Fills `host` once the stream's work is done.
+    ///
+    /// # Safety
+    /// As many bytes are allocated at `device`.
+    pub(crate) unsafe fn copy_to_host(
+        &self,
+        stream: &Stream,
+        device: Address,
+        host: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        // A copy to pageable memory that has to wait can hold up other threads' driver calls.
+        stream.wait()?;
+        // SAFETY: the caller's promise, and `host` stays borrowed until the copy is done.
+        self.context.call("copy from the device", || unsafe {
+            cuMemcpyDtoHAsync_v2(host.as_mut_ptr().cast(), device, host.len(), stream.raw.0)
+        })?;
+        stream.wait()
+    }
+
+    /// Queues the zeroing of whole words.
+    ///
+    /// # Safety
+    /// `bytes` are allocated at `device`.
+    pub(crate) unsafe fn fill_with_zeros(
+        &self,
+        stream: &Stream,
+        device: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let fill = || unsafe { cuMemsetD32Async(device, 0, (bytes / 4) as usize, stream.raw.0) };
+        self.context.call("zero memory", fill)
+    }
+}
+
+impl Pool {
+    /// An idle buffer.
+    fn take(&self, context: &Arc<Context>) -> Result<Piece> {
+        let mut spare = self.spare.lock();
+        let full = spare.len() >= self.max_pieces;
+        let oldest = spare.pop_front_if(|piece| full || piece.last_use.is_reached());
+        drop(spare);
+        let piece = match oldest.map_or_else(|| Piece::new(context, self.piece_bytes), Ok) {
+            Ok(piece) => piece,
+            Err(error) => self.spare.lock().pop_front().ok_or(error)?,
+        };
+        piece.last_use.wait().map(|()| piece)
+    }
+}
+
+impl Piece {
+    fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let last_use = Event::new(context)?;
+        // SAFETY: the call writes the pointer.
+        let host =
+            unsafe { context.make("lock host memory", |out| cuMemHostAlloc(out, bytes, 0)) }?;
+        Ok(Self { host: Raw(host), last_use, context: context.clone() })
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        let _ = self.last_use.wait();
+        // SAFETY: the memory is idle, and not used again.
+        self.context.release(|| unsafe { cuMemFreeHost(self.host.0) });
+    }
+}
