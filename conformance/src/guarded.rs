@@ -1,0 +1,106 @@
+//! Arrays between guard bytes, which show a stray write, and spoil the answer after a stray read.
+
+use fastrand::Rng;
+use hashaccel::raw::RawArray;
+use hashaccel::{Buffer, Device, Source};
+
+use crate::{Outcome, require};
+
+const GUARD_BYTES: usize = 256;
+
+/// Around an input and in its gaps: NaN in every float type, and true in a mask.
+pub const FILLER: u8 = 0xff;
+
+/// In and around an output at first: neither flag, and a huge number in every float type but f16.
+pub const POISON: u8 = 0x7d;
+
+/// Where a call's arrays are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In host memory.
+    Host,
+    /// In buffers on the device.
+    Device,
+}
+
+impl Place {
+    pub(crate) fn random(random: &mut Rng) -> Self {
+        if random.bool() { Self::Host } else { Self::Device }
+    }
+}
+
+/// An array between guard bytes.
+pub struct Guarded {
+    /// The guards and the array, as they were made.
+    initial: Vec<u8>,
+    start: usize,
+    len: usize,
+    storage: Storage,
+}
+
+enum Storage {
+    /// A copy of `initial` that starts at a multiple of 16.
+    Host(Vec<u128>, *mut u8),
+    Device(Buffer<u8>),
+}
+
+impl Guarded {
+    /// An array with these bytes, `shift` bytes past a multiple of 16.
+    pub fn input(device: &Device, place: Place, bytes: &[u8], shift: usize) -> Outcome<Self> {
+        Self::new(device, place, bytes, shift, FILLER)
+    }
+
+    /// A poisoned array.
+    pub fn output(device: &Device, place: Place, len: usize, shift: usize) -> Outcome<Self> {
+        Self::new(device, place, &vec![POISON; len], shift, POISON)
+    }
+
+    fn new(device: &Device, place: Place, bytes: &[u8], shift: usize, guard: u8) -> Outcome<Self> {
+        let start = GUARD_BYTES + shift;
+        let mut initial = vec![guard; start + bytes.len() + GUARD_BYTES];
+        initial[start..][..bytes.len()].copy_from_slice(bytes);
+        let storage = match place {
+            Place::Host => {
+                let mut copy: Vec<u128> = bytemuck::pod_collect_to_vec(&initial);
+                let first = copy.as_mut_ptr().cast();
+                Storage::Host(copy, first)
+            }
+            Place::Device => Storage::Device(Buffer::from_slice(device, &initial)?),
+        };
+        Ok(Self { initial, start, len: bytes.len(), storage })
+    }
+
+    /// The array alone. A call may write it.
+    pub fn raw(&self) -> RawArray<'_> {
+        match &self.storage {
+            // SAFETY: the bytes are `self`'s own, and only calls and `read` use them.
+            Storage::Host(_, first) => unsafe {
+                RawArray::host(first.add(self.start), self.len as u64)
+            },
+            Storage::Device(buffer) => {
+                let array = buffer.slice(self.start..self.start + self.len);
+                array.expect("the array lies between its guards").into_raw()
+            }
+        }
+    }
+
+    /// The array's bytes now, if its guards are whole.
+    pub fn read(&self, name: &str) -> Outcome<Vec<u8>> {
+        let mut now = match &self.storage {
+            Storage::Host(copy, _) => bytemuck::cast_slice(copy)[..self.initial.len()].to_vec(),
+            Storage::Device(buffer) => buffer.to_vec()?,
+        };
+        let (start, end) = (self.start, self.start + self.len);
+        require!(now[..start] == self.initial[..start], "the bytes before {name} were written");
+        require!(now[end..] == self.initial[end..], "the bytes after {name} were written");
+        now.truncate(end);
+        now.drain(..start);
+        Ok(now)
+    }
+
+    /// Fails if the array or its guards have changed.
+    pub fn check_unchanged(&self, name: &str) -> Outcome {
+        require!(self.read(name)? == self.initial[self.start..][..self.len], "{name} was written");
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! Tables, held to a model built on hashbrown.
+
+mod cases;
+mod concurrency;
+mod subject;
+
+pub(crate) use cases::CASES;
