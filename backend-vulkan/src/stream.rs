@@ -74,7 +74,7 @@ impl Queue {
 
     /// Submits what `record` records, to run after all that was submitted before.
     ///
-    /// A submission holds one launch or copy, so it is as short as a driver's watchdog can be given.
+    /// A submission holds one launch or copy, which keeps it short for the driver's watchdog.
     pub fn submit(&self, record: &dyn Fn(vk::CommandBuffer)) -> Result<Serial> {
         let mut recorder = self.recorder.lock();
         let commands = self.idle_buffer(&mut recorder)?;
@@ -157,7 +157,7 @@ impl Queue {
     }
 
     /// Once the device has failed, so does every call, with the first cause.
-    fn watch<T>(&self, result: VkResult<T>, task: &str) -> Result<T> {
+    pub fn watch<T>(&self, result: VkResult<T>, task: &str) -> Result<T> {
         match result.map_err(|code| failure(code, task)) {
             Err(error) if error.kind() == ErrorKind::DeviceFailed => {
                 Err(self.lost.get_or_init(|| error).clone())

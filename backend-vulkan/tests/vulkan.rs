@@ -24,6 +24,8 @@ fn main() -> ExitCode {
             trials.extend([
                 trial("every_variant_makes_a_pipeline", "vulkan", open, every_variant_compiles),
                 trial("a_full_device_names_its_memory", "vulkan", open, a_full_device_says_so),
+                trial("a_wait_lets_others_submit", "vulkan", open, a_wait_lets_others_submit),
+                trial("a_lost_device_fails_every_call", "vulkan", open, a_lost_device_fails),
                 trial("a_missing_part_is_named", "vulkan", open, |_| a_missing_part_is_named()),
                 trial("validation_fails_a_race", validation_requirement(), validated, |_| {
                     validation_fails_a_race();
@@ -85,6 +87,37 @@ fn a_full_device_says_so(vulkan: Vulkan) {
         held.into_iter().for_each(|address| unsafe { vulkan.free(address) });
         vulkan.allocate(256 << 20).unwrap();
     }
+}
+
+/// The wait is for a submission that only the other thread can make.
+fn a_wait_lets_others_submit(vulkan: Vulkan) {
+    let last = vulkan.queue.submitted() + 100;
+    std::thread::scope(|scope| {
+        let waiter =
+            scope.spawn(|| vulkan.queue.wait(last).and_then(|()| vulkan.queue.completed()));
+        for _ in 0..100 {
+            vulkan.queue.wait(vulkan.queue.submit(&|_| ()).unwrap()).unwrap();
+        }
+        assert_eq!(waiter.join().unwrap(), Ok(last));
+    });
+}
+
+fn a_lost_device_fails(vulkan: Vulkan) {
+    let address = vulkan.allocate(16).unwrap();
+    std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| vulkan.queue.wait(vulkan.queue.submitted() + 1));
+        let lost = vulkan.queue.watch::<()>(Err(ash::vk::Result::ERROR_DEVICE_LOST), "go on");
+        assert_eq!(lost.as_ref().unwrap_err().kind(), ErrorKind::DeviceFailed);
+        assert_eq!(waiter.join().unwrap(), lost);
+        // SAFETY: the default stream, and bytes of the allocation.
+        unsafe {
+            assert_eq!(vulkan.upload(0, address, &[1]), lost);
+            assert_eq!(vulkan.zero(0, address, 4), lost);
+            assert_eq!(vulkan.download(0, &mut 0, address, 1), lost);
+            assert_eq!(vulkan.wait(0), lost);
+            vulkan.free(address);
+        }
+    });
 }
 
 fn a_missing_part_is_named() {
