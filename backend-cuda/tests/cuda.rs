@@ -3,6 +3,8 @@
 #[path = "../../gpu/tests/launcher/mod.rs"]
 mod launcher;
 
+use std::collections::BTreeMap;
+use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::ptr::null_mut;
@@ -22,6 +24,7 @@ fn main() -> ExitCode {
     match std::env::var(CHILD).as_deref() {
         Ok("describe") => print!("{:?}", Cuda::describe(0).err()),
         Ok("find") => print!("{:?}", Compiler::find(90, ANY_DRIVER).err()),
+        Ok("image") => print!("{:?}", [80, 90].map(image)),
         _ => return libtest_mimic::run(&Arguments::from_args(), trials()).exit_code(),
     }
     ExitCode::SUCCESS
@@ -52,6 +55,7 @@ fn trials() -> Vec<libtest_mimic::Trial> {
     trials.extend([
         trial("nvrtc::an_unknown_card_gets_ptx", "nvrtc", unknown_card, an_unknown_card_gets_ptx),
         trial("nvrtc::faults_are_reported", "nvrtc", unknown_card, faults_are_reported),
+        trial("nvrtc::images_are_cached", "nvrtc", unknown_card, |_| images_are_cached()),
         trial("the_current_context_is_left_alone", "cuda", || open(0), the_context_is_left_alone),
         trial("a_wrong_library_is_named", "", || Ok(()), |()| a_wrong_library_is_named()),
     ]);
@@ -60,6 +64,14 @@ fn trials() -> Vec<libtest_mimic::Trial> {
 
 fn open(ordinal: u32) -> Result<Cuda> {
     Cuda::open(ordinal, Settings("")).map(|(cuda, _)| cuda)
+}
+
+/// The output of a child that has this environment variable.
+fn child(task: &str, variable: &str, value: &Path) -> String {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.env(CHILD, task).env(variable, value).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
 fn a_kernel_loads(cuda: Cuda) {
@@ -79,6 +91,27 @@ fn faults_are_reported(compiler: Compiler) {
     assert!(warned.log.contains("warning") && warned.log.contains("unused"), "{}", warned.log);
     let error = compiler.compile("broken", "__global__ void entry() { absent(); }").err().unwrap();
     assert!(error.message().contains("broken") && error.message().contains("absent"), "{error}");
+}
+
+fn image(architecture: u32) -> Vec<u8> {
+    let compiler = Compiler::find(architecture, ANY_DRIVER).unwrap();
+    compiler.image("empty", "extern \"C\" __global__ void entry() {}").unwrap()
+}
+
+/// A compilation replaces its file, so a file that keeps its inode was a hit.
+fn images_are_cached() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = || {
+        let images = child("image", "HASHACCEL_CACHE_DIR", folder.path());
+        let files = folder.path().read_dir().unwrap().map(Result::unwrap);
+        (images, files.map(|file| (file.path(), file.ino())).collect::<BTreeMap<_, _>>())
+    };
+    let (images, files) = run();
+    assert_eq!(files.len(), 2, "one for each architecture");
+    assert!(run() == (images.clone(), files.clone()));
+    files.keys().for_each(|file| std::fs::write(file, "damaged").unwrap());
+    assert!(run().0 == images);
+    assert!(files.keys().all(|file| std::fs::read(file).unwrap() != b"damaged"));
 }
 
 fn the_context_is_left_alone(cuda: Cuda) {
@@ -107,11 +140,8 @@ fn the_context_is_left_alone(cuda: Cuda) {
 
 /// The C library stands in for a driver and an NVRTC that load, but lack their functions.
 fn a_wrong_library_is_named() {
-    let child = |task: &str, variable: &str, value: &Path| {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        let output = command.env(CHILD, task).env(variable, value).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let error = String::from_utf8(output.stdout).unwrap();
+    let child = |task, variable, value: &Path| {
+        let error = child(task, variable, value);
         assert!(error.contains("Unavailable"), "{error}");
         error
     };

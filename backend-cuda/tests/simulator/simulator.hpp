@@ -1,0 +1,98 @@
+// A stand-in for NVIDIA's driver and NVRTC, for machines with no GPU. `with` builds and uses it.
+//
+// It has only the calls that the backend makes, and is stricter than the real ones: any misuse ends
+// the process with a message. It cannot show what depends on hardware: speed, races between blocks,
+// the memory model, or faults in NVIDIA's compiler.
+
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#define API extern "C" __attribute__((visibility("default"))) int
+
+// The driver's results.
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_READY = 600 };
+
+inline void require(bool holds, const char* rule) {
+  if (holds) return;
+  std::fprintf(stderr, "simulated CUDA: broken rule: %s\n", rule);
+  std::abort();
+}
+
+// What the stand-in NVRTC gives as a cubin or PTX: this, and then a shared library.
+struct Image {
+  uint64_t library_bytes;
+  int architecture;
+  bool is_ptx;
+};
+
+struct Context {
+  int architecture;
+  bool has_pools;
+  int retains = 0;
+  uint64_t used_bytes = 0;
+  // Streams, events, pools and modules.
+  std::set<const void*> handles = {};
+  int allocations = 0;
+};
+
+constexpr uint64_t MEMORY_BYTES = 12ull << 30;
+
+// Held for the whole of each call that needs a current context.
+struct Call {
+  Call();
+
+  template <typename T>
+  T* create(T* object) {
+    context.handles.insert(object);
+    return object;
+  }
+  template <typename T>
+  T& use(T* handle) {
+    require(context.handles.count(handle), "a handle is alive, and of the current context");
+    return *handle;
+  }
+  template <typename T>
+  int destroy(T* handle) {
+    context.handles.erase(&use(handle));
+    delete handle;
+    return SUCCESS;
+  }
+
+  std::lock_guard<std::mutex> lock;
+  Context& context;
+};
+
+// Work runs as late as it may, when something waits for it, so that missing order shows. Frees run
+// as early as they may, for the same reason.
+struct Queue {
+  struct Work {
+    std::function<void()> run;
+    // Set for work that needs no waiter: whether it can run now.
+    std::function<bool()> is_ready = nullptr;
+  };
+
+  uint64_t end() const { return done + pending.size(); }
+  void run_until(uint64_t point);
+
+  uint64_t done = 0;
+  std::deque<Work> pending;
+};
+
+struct Stream {
+  std::shared_ptr<Queue> queue;
+
+  void push(Queue::Work work);
+};
+
+// Runs `thread` for every thread of a grid. `kernel.hpp` is the other side of this.
+struct Kernel;
+void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* parameter);

@@ -1,0 +1,85 @@
+// Streams and events.
+
+#include "simulator.hpp"
+
+struct Event {
+  std::shared_ptr<Queue> queue;
+  uint64_t point = 0;
+
+  bool is_reached() const { return !queue || queue->done >= point; }
+  void wait() const {
+    if (queue) queue->run_until(point);
+  }
+};
+
+namespace {
+
+// The queues that have work, even if their streams have been destroyed.
+std::set<std::shared_ptr<Queue>> busy;
+
+void run_what_needs_no_waiter() {
+  for (auto place = busy.begin(); place != busy.end();) {
+    Queue& queue = **place;
+    auto& pending = queue.pending;
+    while (!pending.empty() && pending.front().is_ready && pending.front().is_ready()) {
+      queue.run_until(queue.done + 1);
+    }
+    place = pending.empty() ? busy.erase(place) : std::next(place);
+  }
+}
+
+int finish(const Event& event) {
+  event.wait();
+  run_what_needs_no_waiter();
+  return SUCCESS;
+}
+
+Event end_of(const Stream& stream) { return {stream.queue, stream.queue->end()}; }
+
+}  // namespace
+
+void Queue::run_until(uint64_t point) {
+  for (; done < point; ++done) {
+    pending.front().run();
+    pending.pop_front();
+  }
+}
+
+void Stream::push(Queue::Work work) {
+  queue->pending.push_back(std::move(work));
+  busy.insert(queue);
+  run_what_needs_no_waiter();
+}
+
+API cuStreamCreate(Stream** stream, unsigned flags) {
+  require(flags == 1, "streams are non-blocking");
+  *stream = Call().create(new Stream{std::make_shared<Queue>()});
+  return SUCCESS;
+}
+
+API cuStreamDestroy_v2(Stream* stream) { return Call().destroy(stream); }
+API cuStreamSynchronize(Stream* stream) { return finish(end_of(Call().use(stream))); }
+
+API cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
+  require(flags == 0, "a wait has no flags");
+  Call call;
+  Event now = call.use(event);
+  call.use(stream).push({[now] { now.wait(); }, [now] { return now.is_reached(); }});
+  return SUCCESS;
+}
+
+API cuEventCreate(Event** event, unsigned flags) {
+  require(flags == 2, "events are not timed");
+  *event = Call().create(new Event);
+  return SUCCESS;
+}
+
+API cuEventDestroy_v2(Event* event) { return Call().destroy(event); }
+API cuEventQuery(Event* event) { return Call().use(event).is_reached() ? SUCCESS : NOT_READY; }
+API cuEventSynchronize(Event* event) { return finish(Call().use(event)); }
+
+API cuEventRecord(Event* event, Stream* stream) {
+  Call call;
+  call.use(event) = end_of(call.use(stream));
+  return SUCCESS;
+}
