@@ -1,5 +1,6 @@
 //! The `hashaccel` program: list, check and time devices.
 
+mod bench;
 mod check;
 mod devices;
 mod progress;
@@ -28,6 +29,8 @@ enum Command {
     Devices,
     /// Run the conformance suite, to vet a device and its driver
     Check(check::Arguments),
+    /// Time tables and attention on a device
+    Bench(bench::Arguments),
 }
 
 /// Why a command did not succeed.
@@ -68,6 +71,7 @@ fn run(Arguments { plugins, command }: Arguments) -> Result<(), Failure> {
         if plugins.is_empty() { Backends::default() } else { Backends::from_plugins(plugins) };
     match command {
         Command::Devices => devices::run(&backends),
+        Command::Bench(arguments) => bench::run(&backends, &arguments),
         Command::Check(arguments) => check::run(&backends, &arguments),
     }
 }

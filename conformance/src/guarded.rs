@@ -98,9 +98,19 @@ impl Guarded {
         Ok(now)
     }
 
+    /// The same, as little-endian numbers of `width` bytes.
+    pub fn read_words(&self, name: &str, width: usize) -> Outcome<Vec<u64>> {
+        Ok(self.read(name)?.chunks(width).map(word).collect())
+    }
+
     /// Fails if the array or its guards have changed.
     pub fn check_unchanged(&self, name: &str) -> Outcome {
         require!(self.read(name)? == self.initial[self.start..][..self.len], "{name} was written");
         Ok(())
     }
+}
+
+/// The little-endian number in up to 8 bytes.
+pub fn word(bytes: &[u8]) -> u64 {
+    bytes.iter().rfold(0, |word, &byte| word << 8 | byte as u64)
 }

@@ -84,7 +84,7 @@ fn encode(dtype: DType, value: f64) -> [u8; 8] {
 
 /// The value at the start of `bytes`.
 pub fn decode(dtype: DType, bytes: &[u8]) -> f64 {
-    let word = bytes[..dtype.bytes()].iter().rfold(0, |word, &byte| word << 8 | byte as u64);
+    let word = crate::guarded::word(&bytes[..dtype.bytes()]);
     match dtype {
         DType::F32 => f32::from_bits(word as u32).into(),
         DType::F16 => f16::from_bits(word as u16).into(),

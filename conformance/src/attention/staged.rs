@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use hashaccel::raw::{Masking, RawAttention, RawMask, RawOffset, RawTensor};
-use hashaccel::{Device, Mask, Plan};
+use hashaccel::{Buffer, Device, Mask, Plan, Source};
 use hashaccel_core::DType;
 
 use super::dense::{Layout, decode, indices};
@@ -32,6 +32,7 @@ pub struct Staged {
     device: Device,
     /// Q, K, V, the bias, then the mask's arrays in the order of [`Staged::mask`].
     inputs: [Option<Laid>; 10],
+    bias_per_head: Option<(Buffer<u8>, DType, [u64; 4])>,
     out: Laid,
     numbers: RawMask<'static>,
     scale: Option<f32>,
@@ -85,6 +86,7 @@ impl Staged {
         Ok(Self {
             device: device.clone(),
             inputs,
+            bias_per_head: None,
             out: Laid { array, layout, shape, dtype },
             numbers: RawMask {
                 causal: mask.causal,
@@ -97,6 +99,18 @@ impl Staged {
         })
     }
 
+    /// Replaces a packed bias that all heads share by a copy for each head, in a buffer. The answer
+    /// stays the same, and the host never holds the whole, which can be gigabytes.
+    pub fn give_each_head_its_own_bias(&mut self) -> Outcome {
+        let Some(shared) = self.inputs[3].take() else { return Ok(()) };
+        let (plane, [_, heads, ..]) = (shared.array.read("the bias")?, self.out.shape);
+        let mut copies = Buffer::zeros(&self.device, heads * plane.len())?;
+        (0..heads).try_for_each(|head| copies.write(head * plane.len(), &plane))?;
+        let shape = [1, heads, shared.shape[2], shared.shape[3]].map(|size| size as u64);
+        self.bias_per_head = Some((copies, shared.dtype, shape));
+        Ok(())
+    }
+
     /// Compiles the mask.
     pub fn plan(&self) -> hashaccel::Result<Plan> {
         let [q, k, _] = self.qkv().map(|tensor| tensor.shape.map(|size| size as usize));
@@ -107,7 +121,12 @@ impl Staged {
     pub fn run(&self, plan: Option<&Plan>) -> hashaccel::Result<()> {
         let [q, k, v] = self.qkv();
         let masking = plan.map_or_else(|| Masking::Mask(self.mask()), Masking::Plan);
-        let attention = RawAttention { q, k, v, masking, bias: self.input(3), scale: self.scale };
+        let per_head = self
+            .bias_per_head
+            .as_ref()
+            .map(|(copies, dtype, shape)| RawTensor::packed(copies.into_raw(), *dtype, *shape));
+        let attention =
+            RawAttention { q, k, v, masking, bias: per_head.or(self.input(3)), scale: self.scale };
         // SAFETY: guarded arrays may be written.
         unsafe { attention.forward(self.device.as_ref(), self.out.raw()) }
     }

@@ -213,7 +213,11 @@ impl Subject {
             same_rows("new", &got, &want_new)?;
         }
         if let Some(ids) = ids {
-            same_rows("ids", &words(&ids, "ids", call.id_bytes)?, &cut(&want_ids, call.id_bytes))?;
+            same_rows(
+                "ids",
+                &ids.read_words("ids", call.id_bytes)?,
+                &cut(&want_ids, call.id_bytes),
+            )?;
         }
         same_rows("the length", &[self.table.status(None)?.len], &[len])?;
         Ok(refused)
@@ -258,7 +262,7 @@ impl Subject {
                 (0..keys.len()).map(|row| stored(row).copied().unwrap_or(absent(row))).collect();
             same_rows(
                 "the values or ids",
-                &words(&payloads, "the values", width)?,
+                &payloads.read_words("the values", width)?,
                 &cut(&want, width),
             )?;
         }
@@ -347,11 +351,6 @@ impl<'a> Arrays<'a> {
 fn cut(words: &[u64], bytes: usize) -> Vec<u64> {
     let kept = ((1u128 << (8 * bytes)) - 1) as u64;
     words.iter().map(|word| word & kept).collect()
-}
-
-fn words(array: &Guarded, name: &str, width: usize) -> Outcome<Vec<u64>> {
-    let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | byte as u64);
-    Ok(array.read(name)?.chunks(width).map(word).collect())
 }
 
 fn flags(array: &Guarded, name: &str) -> Outcome<Vec<bool>> {

@@ -1,0 +1,64 @@
+//! The libraries that the CPU backend is compared with, on the same inputs.
+
+mod hash_tables;
+mod pytorch;
+
+use hashaccel::Device;
+use hashaccel_benches::tables::Work;
+use hashaccel_benches::{Case, Job};
+use hashaccel_conformance::Outcome;
+
+/// One side of a comparison.
+#[derive(Clone, Copy)]
+pub enum Contender {
+    Peer,
+    /// The CPU backend with this many threads.
+    Ours(usize),
+}
+
+impl Contender {
+    /// The peer, then ours with as many threads, then ours with two if that was one.
+    pub fn all(case: &Case) -> &'static [Self] {
+        match case {
+            Case::Table(_) => &[Self::Peer, Self::Ours(1), Self::Ours(2)],
+            Case::Attention(_) => &[Self::Peer, Self::Ours(pytorch::THREADS)],
+        }
+    }
+
+    pub fn name(self, case: &Case) -> String {
+        match (self, case) {
+            (Self::Ours(threads), _) => format!("hashaccel, threads={threads}"),
+            (_, Case::Attention(_)) => "PyTorch".into(),
+            (_, Case::Table(case)) => {
+                if case.work == Work::Ids { "indexmap" } else { "hashbrown" }.into()
+            }
+        }
+    }
+
+    /// Says why not, if it cannot run here.
+    pub fn is_installed(self, case: &Case) -> Outcome {
+        if matches!((self, case), (Self::Peer, Case::Attention(_))) {
+            pytorch::is_installed()
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn prepare(self, case: &Case) -> Outcome<Box<dyn Job>> {
+        match (self, case) {
+            (Self::Ours(threads), _) => {
+                case.prepare(&Device::open(&format!("{}/threads={threads}", cpu()))?)
+            }
+            (_, Case::Attention(case)) => pytorch::prepare(case.problem()),
+            (_, Case::Table(case)) => Ok(hash_tables::prepare(*case)),
+        }
+    }
+}
+
+/// The CPU's name, with the settings that `HASHACCEL_DEVICE` gives it.
+pub fn cpu() -> String {
+    std::env::var("HASHACCEL_DEVICE")
+        .ok()
+        .filter(|name| name.starts_with("cpu"))
+        .unwrap_or("cpu".into())
+}

@@ -1,0 +1,49 @@
+"""Runs PyTorch's attention on the tensors in a folder, once for each line of input.
+
+Each line is answered with the seconds of one call. The line `save` also writes the output.
+Files hold float64 values.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+# OpenMP threads spin for up to 0.2 s after a call, which would slow whatever is timed next.
+SPIN_SECONDS = 0.25
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[sys.argv[2]]
+    heads, kv_heads, length, size, causal, threads = map(int, sys.argv[3:])
+    torch.set_num_threads(threads)
+
+    def load(name: str, kind: torch.dtype, *shape: int) -> torch.Tensor:
+        data = bytearray((folder / name).read_bytes())
+        return torch.frombuffer(data, dtype=torch.float64).reshape(shape).to(kind)
+
+    q = load("q", dtype, 1, heads, length, size)
+    k, v = (load(name, dtype, 1, kv_heads, length, size) for name in "kv")
+    keep = load("keep", torch.bool, length, length) if (folder / "keep").exists() else None
+
+    @torch.inference_mode()
+    def attend() -> torch.Tensor:
+        return torch.nn.functional.scaled_dot_product_attention(
+            q, k, v, attn_mask=keep, is_causal=bool(causal), enable_gqa=True
+        )
+
+    for request in sys.stdin:
+        attend()  # Wakes the threads and warms the caches.
+        start = time.perf_counter()
+        out = attend()
+        seconds = time.perf_counter() - start
+        if request.strip() == "save":
+            (folder / "out").write_bytes(out.double().contiguous().numpy().tobytes())
+        time.sleep(SPIN_SECONDS)
+        print(seconds, flush=True)
+
+
+if __name__ == "__main__":
+    main()
