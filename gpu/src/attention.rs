@@ -25,6 +25,7 @@ pub unsafe fn attend(passes: &mut Passes<'_>, plan: Layout, op: &Attend) -> Resu
     for first_feature in (0..op.value_size as u32).step_by(MOST_FEATURES as usize) {
         let value_size = (op.value_size as u32 - first_feature).min(MOST_FEATURES);
         let quads = value_size.div_ceil(QUAD_FEATURES).next_power_of_two();
+        let state_bytes = state_bytes(quads);
         let sliced = |tensor: Tensor| Tensor {
             address: tensor.at([0, 0, 0, first_feature as usize]),
             ..tensor
@@ -36,7 +37,11 @@ pub unsafe fn attend(passes: &mut Passes<'_>, plan: Layout, op: &Attend) -> Resu
             v: sliced(op.v),
             result: sliced(op.out),
             bias: op.bias.dense,
-            state: if pass_count > 1 { passes.scratch(groups * state_bytes(quads))? } else { 0 },
+            state: if pass_count > 1 {
+                passes.scratch(groups * u64::from(state_bytes))?
+            } else {
+                0
+            },
             first_work: 0,
             heads: op.heads as u32,
             kv_heads: op.kv_heads as u32,
@@ -47,7 +52,7 @@ pub unsafe fn attend(passes: &mut Passes<'_>, plan: Layout, op: &Attend) -> Resu
             pass: 0,
             pass_tiles: attention_tiles,
             result_packed: is_packed(&op.out, op.value_size).into(),
-            reserved: 0,
+            state_bytes,
         };
         let constants = [op.q.dtype.0, quads, packed.into()];
         for first_work in (0..work).step_by(groups as usize) {

@@ -15,8 +15,8 @@ pub const QUAD_FEATURES: u32 = 32;
 pub const VALUE_QUADS: [u32; 3] = [1, 2, 4];
 
 /// The bytes in which a workgroup keeps its sums from one pass to the next.
-pub const fn state_bytes(value_quads: u32) -> u64 {
-    (THREADS * (2 + 4 * value_quads) * 16) as u64
+pub const fn state_bytes(value_quads: u32) -> u32 {
+    THREADS * (2 + 4 * value_quads) * 16
 }
 
 shared! {
@@ -48,8 +48,8 @@ shared! {
         pass_tiles: u32,
         /// 1 if `result` is packed, as `PACKED` says of the inputs.
         result_packed: u32,
-        /// Zero.
-        reserved: u32,
+        /// [`state_bytes`], for this variant.
+        state_bytes: u32,
     }
 }
 

@@ -3,59 +3,74 @@
 // A launch visits a bounded run of each row's key tiles. It sums them from zero and then adds what
 // the earlier passes left, which also keeps the rounding of very long rows small.
 
-// Quad `index` of a thread's saved sums.
-FN u64 saved_at(u64 state, u32 index) { return state + 16u * (index * THREADS + thread_index); }
+// Quad `index` of what a thread hands to its next pass: the peaks, the weights, and then the
+// values.
+FN u64 saved_at(u64 saved, u32 index) { return saved + 16u * (index * THREADS + thread_index); }
 
-FN void save(u64 state, Sums sums) {
-  store_f32x4(saved_at(state, 0u), sums.peak);
-  store_f32x4(saved_at(state, 1u), sums.weight);
-  EACH_QUAD(i)
-    EACH_QUERY(r) store_f32x4(saved_at(state, 2u + 4u * i + r), sums.values[4u * i + r]);
+// `four[r]`, without moving `four` out of registers.
+FN f32 of_query(f32x4 four, u32 r) {
+  return r < 2u ? (r == 0u ? four[0] : four[1]) : (r == 2u ? four[2] : four[3]);
 }
 
-FN void add_saved(u64 state, INOUT(Sums) sums) {
-  f32x4 peak = load_f32x4(saved_at(state, 0u)), weight = load_f32x4(saved_at(state, 1u));
-  raise_peak(sums, peak);
-  EACH_QUERY(r) {
-    f32 factor = weight_of(peak[r], sums.peak[r]);
-    sums.weight[r] += factor * weight[r];
-    EACH_QUAD(i) {
-      f32x4 values = load_f32x4(saved_at(state, 2u + 4u * i + r));
-      UNROLLED(j, 4u) sums.values[4u * i + r][j] += factor * values[j];
-    }
-  }
-}
-
-// Divides by the whole team's weights. A query that kept nothing has only zeros.
-FN void normalize_sums(INOUT(Sums) sums) {
-  exchanged[thread_index] = sums.weight;
+FN f32x4 sum_over_team(f32x4 own) {
+  exchanged[thread_index] = own;
   barrier();
   f32x4 total = f32x4(0.0f);
   for (u32 other = 0u; other < LANES; ++other) {
     f32x4 theirs = exchanged[LANES * team + other];
     EACH_QUERY(r) total[r] += theirs[r];
   }
-  EACH_QUERY(r) {
-    f32 divisor = bits_of(total[r]) == 0u ? 1.0f : total[r];
-    EACH_QUAD(i)
-      UNROLLED(j, 4u) sums.values[4u * i + r][j] /= divisor;
-  }
+  return total;
 }
 
-// Writes every query of the tile, those past the length included.
-FN void write_result(Forward call, u32 entry, u32 head, u32 first_query, INOUT(Sums) sums) {
-  u32 bytes = bytes_of(call.result.dtype);
-  u64 stride = u64(call.result.strides[3]) * bytes;
-  // The sums move down, so that they stay in registers though this loop is not unrolled.
-  for (u32 index = 0u; 4u * (lane + LANES * (index / 4u)) < call.value_size; ++index) {
-    u32 query = first_query + 4u * team + index % 4u, feature = 4u * (lane + LANES * (index / 4u));
-    if (query < u32(call.plan.shape.queries)) {
-      u64 at = address_of(call.result, bytes, entry, head, query) + feature * stride;
-      store_quad(at, stride, call.result.dtype, call.result_packed != 0u, call.value_size - feature,
-                 sums.values[0]);
+// Joins the sums with those of the earlier passes. The last pass then writes every query of the
+// tile, those past the length included, and any other saves them.
+FN void finish_pass(Forward call, Work work, u64 saved, bool is_last, INOUT(Sums) sums) {
+  f32x4 own_factor = f32x4(1.0f), saved_factor = f32x4(0.0f), total = f32x4(0.0f);
+  if (call.pass != 0u) {
+    f32x4 peak = load_f32x4(saved_at(saved, 0u)), weight = load_f32x4(saved_at(saved, 1u));
+    EACH_QUERY(r) {
+      f32 higher = max(sums.peak[r], peak[r]);
+      own_factor[r] = weight_of(sums.peak[r], higher);
+      saved_factor[r] = weight_of(peak[r], higher);
+      sums.peak[r] = higher;
+      sums.weight[r] = own_factor[r] * sums.weight[r] + saved_factor[r] * weight[r];
     }
+  }
+  if (is_last) {
+    total = sum_over_team(sums.weight);
+  } else {
+    store_f32x4(saved_at(saved, 0u), sums.peak);
+    store_f32x4(saved_at(saved, 1u), sums.weight);
+  }
+
+  u32 bytes = bytes_of(call.result.dtype);
+  u64 query_step = u64(call.result.strides[2]) * bytes,
+      feature_step = u64(call.result.strides[3]) * bytes;
+  u32 queries = u32(call.plan.shape.queries) - work.first_query;
+  u32 steps =
+      4u * team < queries ? 4u * ((call.value_size + 4u * (LANES - lane) - 1u) / (4u * LANES)) : 0u;
+  for (u32 index = 0u; index < steps; ++index) {
+    // The sums move down, so that they stay in registers though this loop is not unrolled.
+    f32x4 quad = sums.values[0];
     UNROLLED(i, 4u * MOST_QUADS - 1u) {
       if (i + 1u < 4u * VALUE_QUADS) sums.values[i] = sums.values[i + 1u];
+    }
+    u32 r = index % 4u, query = 4u * team + r, feature = 4u * (lane + LANES * (index / 4u));
+    if (call.pass != 0u) {
+      f32x4 earlier = load_f32x4(saved_at(saved, 2u + index));
+      UNROLLED(j, 4u) {
+        quad[j] = of_query(own_factor, r) * quad[j] + of_query(saved_factor, r) * earlier[j];
+      }
+    }
+    if (!is_last) {
+      store_f32x4(saved_at(saved, 2u + index), quad);
+    } else if (query < queries) {
+      // A query that kept nothing has only zeros.
+      f32 divisor = bits_of(of_query(total, r)) == 0u ? 1.0f : of_query(total, r);
+      UNROLLED(j, 4u) quad[j] /= divisor;
+      store_quad(work.result + query * query_step + feature * feature_step, feature_step,
+                 call.result.dtype, call.result_packed != 0u, call.value_size - feature, quad);
     }
   }
 }
@@ -71,6 +86,7 @@ FN Work describe_work(Forward call, u32 entry, u32 head, u32 query_tile) {
   work.queries = tile_length(query_tile, work.bounds.queries);
   work.q = address_of(call.q, bytes_of(DTYPE), entry, head, work.first_query);
   work.bias = address_of(call.bias, bytes_of(call.bias.dtype), entry, bias_head, work.first_query);
+  work.result = address_of(call.result, bytes_of(call.result.dtype), entry, head, work.first_query);
   work.k = address_of(call.k, bytes_of(DTYPE), entry, kv_head, 0u);
   work.v = address_of(call.v, bytes_of(DTYPE), entry, kv_head, 0u);
   return work;
@@ -109,18 +125,15 @@ KERNEL {
   sums.weight = f32x4(0.0f);
   UNROLLED(i, 4u * MOST_QUADS) sums.values[i] = f32x4(0.0f);
   u64 states = args.plan.states + 4u * row * args.plan.state_words;
-  for (;; ++tile) {
-    u32 state = seek_tile(states, tile, end);
-    if (state == EMPTY) break;
-    attend_tile(args, work, tile, state, sums);
+  // Tested at its end, since software drivers run a loop's whole body once more after an early
+  // exit.
+  u32 state = seek_tile(states, tile, end);
+  if (state != EMPTY) {
+    do {
+      attend_tile(args, work, tile, state, sums);
+      tile += 1u;
+      state = seek_tile(states, tile, end);
+    } while (state != EMPTY);
   }
-
-  u64 saved = args.state + u64(group_index) * (16u * THREADS * (2u + 4u * VALUE_QUADS));
-  if (args.pass != 0u) add_saved(saved, sums);
-  if (end < row_end) {
-    save(saved, sums);
-  } else {
-    normalize_sums(sums);
-    write_result(args, entry, head, work.first_query, sums);
-  }
+  finish_pass(args, work, args.state + u64(group_index) * args.state_bytes, end == row_end, sums);
 }

@@ -46,9 +46,10 @@ struct Work {
   u32 first_query;
   // The tile's queries within the length.
   u32 queries;
-  // The first query's row of Q and of the bias, and key 0's rows of K and V.
+  // The first query's rows of Q, the bias and the result, and key 0's rows of K and V.
   u64 q;
   u64 bias;
+  u64 result;
   u64 k;
   u64 v;
 };
