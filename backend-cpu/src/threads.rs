@@ -1,14 +1,31 @@
 //! A device's own threads.
+//!
+//! An insert hands its threads thousands of short steps, and on a fixed table it may not allocate.
+//! Rayon allocates for each job, and puts the caller to sleep at the end of each step. Here a job
+//! lives on its caller's stack, the caller works too, and a thread looks out for a while before it
+//! sleeps.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use hashaccel_core::{Result, error};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use parking_lot::{Condvar, Mutex};
 
 /// More threads than this is a mistake, not a machine.
 const MOST: usize = 4096;
 
-/// The calling thread, and a pool of the others. Rayon's global pool belongs to the program.
+/// How long a thread looks out before it sleeps: about what it costs to wake one.
+const LOOKOUT: Duration = Duration::from_micros(100);
+
+/// The calling thread, and a pool of the others.
 pub struct Threads {
-    others: Option<ThreadPool>,
+    pool: Arc<Pool>,
+    others: Vec<JoinHandle<()>>,
 }
 
 impl Threads {
@@ -20,7 +37,7 @@ impl Threads {
                 error!(InvalidArgument, "{name} is `{text}`; it must be 1 to {MOST}")
             })
         };
-        let processors = std::thread::available_parallelism().map_or(1, usize::from);
+        let processors = thread::available_parallelism().map_or(1, usize::from);
         match (setting, std::env::var("HASHACCEL_THREADS")) {
             (Some(text), _) => parse("threads", text),
             (None, Ok(cap)) if !cap.is_empty() => {
@@ -31,25 +48,183 @@ impl Threads {
     }
 
     pub fn new(count: usize) -> Result<Self> {
-        let builder = ThreadPoolBuilder::new().thread_name(|index| format!("hashaccel-{index}"));
-        let others = (count > 1).then(|| builder.num_threads(count - 1).build()).transpose();
-        let failed = |cause| error!(Unavailable, "could not start {count} threads: {cause}");
-        Ok(Self { others: others.map_err(failed)? })
+        let mut threads = Self { pool: Arc::default(), others: Vec::new() };
+        threads.pool.board.lock().posts.reserve(16);
+        for index in 1..count {
+            let pool = threads.pool.clone();
+            let builder = thread::Builder::new().name(format!("hashaccel-{index}"));
+            let failed = |cause| error!(Unavailable, "could not start {count} threads: {cause}");
+            threads.others.push(builder.spawn(move || pool.serve()).map_err(failed)?);
+        }
+        Ok(threads)
     }
 
     pub fn count(&self) -> usize {
-        1 + self.others.as_ref().map_or(0, ThreadPool::current_num_threads)
+        1 + self.others.len()
     }
 
-    /// Runs `work(0)` here and `work(1)` to `work(parts - 1)` on the pool, and waits for them all.
+    /// Runs `work(0)` to `work(parts - 1)`, each on the first thread that is free, this one included.
     /// Other calls share the pool, so no part may wait for another.
     pub fn run(&self, parts: usize, work: &(dyn Fn(usize) + Sync)) {
-        match &self.others {
-            Some(pool) if parts > 1 => pool.in_place_scope(|scope| {
-                (1..parts).for_each(|part| scope.spawn(move |_| work(part)));
-                work(0);
-            }),
-            _ => (0..parts).for_each(work),
+        if parts <= 1 || self.others.is_empty() {
+            return (0..parts).for_each(work);
+        }
+        let job = Job { work, parts, next: AtomicUsize::new(0), panic: Mutex::new(None) };
+        let helpers = AtomicUsize::new(0);
+        let post = Post { job: (&raw const job).cast(), helpers: &raw const helpers };
+        self.pool.post(post, (parts - 1).min(self.others.len()));
+        job.work();
+        self.pool.withdraw(&mut self.pool.board.lock(), post);
+
+        let finished = || helpers.load(Acquire) == 0;
+        if !look_out(finished) {
+            self.pool.finished.wait_while(&mut self.pool.board.lock(), |_| !finished());
+        }
+        if let Some(panic) = job.panic.into_inner() {
+            resume_unwind(panic);
+        }
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.pool.board.lock().closed = true;
+        self.pool.posted.notify_all();
+        self.others.drain(..).for_each(|other| _ = other.join());
+    }
+}
+
+struct Job<'a> {
+    work: &'a (dyn Fn(usize) + Sync),
+    parts: usize,
+    next: AtomicUsize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Job<'_> {
+    /// Runs parts until none is left to start.
+    fn work(&self) {
+        let next = || Some(self.next.fetch_add(1, Relaxed)).filter(|&part| part < self.parts);
+        let parts = AssertUnwindSafe(|| std::iter::from_fn(next).for_each(self.work));
+        if let Err(panic) = catch_unwind(parts) {
+            *self.panic.lock() = Some(panic);
+        }
+    }
+}
+
+/// A job, and the count of the pool's threads that are on it. Both stay alive while the post is on
+/// the board, and after that until the count is zero.
+#[derive(Clone, Copy, PartialEq)]
+struct Post {
+    job: *const Job<'static>,
+    helpers: *const AtomicUsize,
+}
+
+// SAFETY: both point to what is `Sync`.
+unsafe impl Send for Post {}
+
+#[derive(Default)]
+struct Board {
+    posts: Vec<Post>,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Pool {
+    board: Mutex<Board>,
+    /// The length of `board.posts`, to be watched without the lock.
+    open: AtomicUsize,
+    posted: Condvar,
+    finished: Condvar,
+}
+
+impl Pool {
+    fn post(&self, post: Post, helpers: usize) {
+        let mut board = self.board.lock();
+        board.posts.push(post);
+        self.open.store(board.posts.len(), Relaxed);
+        drop(board);
+        _ = (0..helpers).all(|_| self.posted.notify_one());
+    }
+
+    fn withdraw(&self, board: &mut Board, post: Post) {
+        board.posts.retain(|&other| other != post);
+        self.open.store(board.posts.len(), Relaxed);
+    }
+
+    fn serve(&self) {
+        loop {
+            let seen = look_out(|| self.open.load(Relaxed) > 0);
+            let mut board = self.board.lock();
+            if !seen && board.posts.is_empty() && !board.closed {
+                self.posted.wait(&mut board);
+            }
+            if board.closed {
+                return;
+            }
+            let Some(&post) = board.posts.first() else { continue };
+            // SAFETY: the post is on the board, and then this thread is counted until its last use.
+            unsafe {
+                (*post.helpers).fetch_add(1, Relaxed);
+                drop(board);
+                (*post.job).work();
+                let mut board = self.board.lock();
+                self.withdraw(&mut board, post);
+                if (*post.helpers).fetch_sub(1, Release) == 1 {
+                    self.finished.notify_all();
+                }
+            }
+        }
+    }
+}
+
+/// Waits for `ready` without sleeping, or gives up after [`LOOKOUT`].
+fn look_out(ready: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !ready() {
+        if start.elapsed() > LOOKOUT {
+            return false;
+        }
+        thread::yield_now();
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn callers_at_once_each_have_every_part_run_once() {
+        let threads = Threads::new(3).unwrap();
+        let call = || {
+            for parts in (0..40).cycle().take(400) {
+                let runs: Vec<_> = (0..parts).map(|_| AtomicUsize::new(0)).collect();
+                threads.run(parts, &|part| {
+                    thread::yield_now();
+                    runs[part].fetch_add(1, Relaxed);
+                });
+                assert!(runs.iter().all(|runs| runs.load(Relaxed) == 1));
+            }
+        };
+        thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(call)));
+    }
+
+    #[test]
+    fn a_panic_on_another_thread_reaches_the_caller_with_its_text() {
+        let (threads, both, caller) =
+            (Threads::new(2).unwrap(), Barrier::new(2), thread::current().id());
+        // The second round shows that the pool's thread has survived the first.
+        for _ in 0..2 {
+            let result = catch_unwind(AssertUnwindSafe(|| {
+                threads.run(2, &|_| {
+                    both.wait();
+                    assert!(thread::current().id() == caller, "elsewhere");
+                })
+            }));
+            assert_eq!(result.unwrap_err().downcast_ref(), Some(&"elsewhere"));
         }
     }
 }

@@ -4,14 +4,13 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 use hashaccel_core::op::{CreateTable, Find, Insert, RowMask, TableKind, fault};
-use hashaccel_core::{DType, ErrorKind, Result, table};
+use hashaccel_core::{Backend, DType, ErrorKind, Result, Settings, table};
 
 use super::rows::Column;
 use super::{Table, find, insert};
 use crate::Cpu;
 use crate::isa::Isa;
 use crate::memory::LARGEST;
-use crate::threads::Threads;
 
 const SHAPES: [(TableKind, u32, u32); 8] = [
     (TableKind::MAP, 8, 8),
@@ -25,8 +24,7 @@ const SHAPES: [(TableKind, u32, u32); 8] = [
 ];
 
 fn cpu(isa: Isa, threads: usize) -> Cpu {
-    let threads = Threads::new(threads).unwrap();
-    Cpu { isa, threads, allocations: Default::default(), table_scratch: Default::default() }
+    Cpu::open(0, Settings(&format!("isa={isa}/threads={threads}"))).unwrap().0
 }
 
 fn best(threads: usize) -> Cpu {
