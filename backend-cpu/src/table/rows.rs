@@ -9,17 +9,23 @@ use hashaccel_core::op::RowMask;
 /// have no other thread writing those rows.
 #[derive(Clone, Copy)]
 pub struct Column {
-    address: usize,
+    /// With an integer here, the compiler would gather and scatter where it can load and store.
+    start: *mut u8,
     /// The bytes of a row: 1, 4 or 8.
     pub width: usize,
 }
 
+// SAFETY: a column is only an address, and every access through it is unsafe.
+unsafe impl Send for Column {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Column {}
+
 impl Column {
-    pub const NONE: Self = Self { address: 0, width: 0 };
+    pub const NONE: Self = Self { start: std::ptr::null_mut(), width: 0 };
 
     #[inline(always)]
     pub fn new(address: Address, width: usize) -> Self {
-        Self { address: address as usize, width }
+        Self { start: address as *mut u8, width }
     }
 
     #[inline(always)]
@@ -36,18 +42,18 @@ impl Column {
 
     #[inline(always)]
     pub fn is_some(self) -> bool {
-        self.address != 0
+        !self.start.is_null()
     }
 
     #[inline(always)]
     pub fn at(self, row: usize) -> *mut u8 {
-        (self.address + row * self.width) as *mut u8
+        self.start.wrapping_add(row * self.width)
     }
 
     /// The rows from `row` on.
     #[inline(always)]
     pub fn skip(self, row: usize) -> Self {
-        if self.is_some() { Self { address: self.at(row) as usize, ..self } } else { self }
+        if self.is_some() { Self { start: self.at(row), ..self } } else { self }
     }
 
     #[inline(always)]

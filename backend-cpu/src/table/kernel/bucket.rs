@@ -11,7 +11,7 @@ use crate::table::rows::Column;
 pub const NO_SLOT: u8 = 32;
 
 /// Bytes with a bucket's size and alignment.
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct Line(pub [u8; BUCKET_BYTES]);
 
 /// The address of a bucket with keys of `K` bytes and payloads of `P`. Its slots fill in order.
@@ -39,18 +39,14 @@ impl<const K: usize, const P: usize> Bucket<K, P> {
         unsafe { self.keys().read(Self::SLOTS - 1) != 0 }
     }
 
+    /// The key's slot and payload; or [`NO_SLOT`], and any payload.
     #[inline(always)]
-    pub unsafe fn slot_of<V: Vector>(self, key: u64) -> u8 {
-        // SAFETY: the caller's promise.
-        unsafe { self.holding::<V>(key).trailing_zeros() as u8 }
-    }
-
-    /// The slot's payload, or `missing` for [`NO_SLOT`].
-    #[inline(always)]
-    pub unsafe fn payload_or(self, slot: u8, missing: u64) -> u64 {
+    pub unsafe fn get<V: Vector>(self, key: u64) -> (u8, u64) {
         // SAFETY: the caller's promise; `NO_SLOT` reads slot 0.
-        let payload = unsafe { self.payloads().read((slot % NO_SLOT).into()) };
-        select_unpredictable(slot == NO_SLOT, missing, payload)
+        unsafe {
+            let slot = self.holding::<V>(key).trailing_zeros() as usize;
+            (slot as u8, if P == 0 { 0 } else { self.payloads().read(slot % NO_SLOT as usize) })
+        }
     }
 
     /// Stores the entry unless its key is here or the bucket is full. Gives the key's slot, and
@@ -60,14 +56,14 @@ impl<const K: usize, const P: usize> Bucket<K, P> {
         // SAFETY: the caller's promise, which covers `sink`; `NO_SLOT` writes its slot 0.
         unsafe {
             let (equal, empty) = (self.holding::<V>(key), self.holding::<V>(0));
-            let slot = (equal | empty).trailing_zeros() as u8;
+            let slot = (equal | empty).trailing_zeros() as usize;
             let new = (equal == 0) & (empty != 0);
             let target = Self(select_unpredictable(new, self.0, sink.0));
-            target.keys().write((slot % NO_SLOT).into(), key);
+            target.keys().write(slot % NO_SLOT as usize, key);
             if P > 0 {
-                target.payloads().write((slot % NO_SLOT).into(), payload);
+                target.payloads().write(slot % NO_SLOT as usize, payload);
             }
-            (slot, new)
+            (slot as u8, new)
         }
     }
 

@@ -1,12 +1,11 @@
 //! Stores rows whose keys are not there yet.
 
-use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use hashaccel_core::table::BUCKET_BYTES;
 
 use super::bucket::{Bucket, Line, NO_SLOT};
-use super::pipeline::{BLOCK, Block, Queue, Waiting};
+use super::pipeline::{BLOCK, Block, GROUP, Idle, Queue, Waiting, prefetch_if, prefetch_rows};
 use super::{Vector, View, prefetch};
 use crate::table::rows::{Bits, Column, Rows, low_bits};
 
@@ -54,35 +53,39 @@ pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
     let mut sink = Line([0; BUCKET_BYTES]);
     let sink = Bucket::<K, P>(&raw mut sink as usize);
     let mut run = Run { view, job, sink, tally: Tally::default() };
+    let hit = Idle { bucket: &raw const HOLDS_ONE as usize, key: 1 };
     let mut queue = Queue::new();
     let (mut slots, mut new) = ([0; BLOCK], [0; BLOCK]);
     // SAFETY: the caller's promise. Every row is the job's. Every bucket is one that it owns, or
     // `HOLDS_ONE`, where no key is new and so nothing is written.
     unsafe {
-        block.load::<K>(view, &job.rows, 0, &HOLDS_ONE);
+        block.load::<K>(view, &job.rows, 0, hit);
         block.prefetch();
         for start in (0..job.rows.len).step_by(BLOCK) {
-            next.load::<K>(view, &job.rows, start + BLOCK, &HOLDS_ONE);
+            next.load::<K>(view, &job.rows, start + BLOCK, hit);
             let foreign = run.foreign::<V>(block);
-            block.divert(foreign, &HOLDS_ONE);
+            block.divert(foreign, hit);
 
             let len = block.len.min(BLOCK);
-            let ahead = if next.len > 0 { &next.homes } else { &block.homes };
-            for i in 0..len {
-                prefetch(ahead[i] as *const u8);
-                let home = Bucket::<K, P>(block.homes[i]);
-                let (slot, is_new) = home.put::<V>(block.stored[i], run.payload(start + i), sink);
-                (slots[i], new[i]) = (slot, is_new.into());
+            for group in block.groups() {
+                let ahead = block.ahead(next, group);
+                for i in group..len.min(group + GROUP) {
+                    prefetch(ahead[i % GROUP] as *const u8);
+                    let (home, payload) = (Bucket::<K, P>(block.homes[i]), run.payload(start + i));
+                    let (slot, is_new) = home.put::<V>(block.stored[i], payload, sink);
+                    (slots[i], new[i]) = (slot, is_new.into());
+                }
             }
+            prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
+            prefetch_rows(Column::new(job.payloads.at(0) as u64, P), start + 2 * BLOCK);
             run.tally.new += (V::equal_bytes(&new, 1) & low_bits(len)).count_ones() as usize;
             if job.outcomes.is_some() {
-                job.outcomes.at(start).copy_from_nonoverlapping(new.as_ptr(), len);
+                block.write(job.outcomes.with_width(1), start, |i| new[i].into());
             }
             if job.places.is_some() {
-                for (i, &slot) in slots[..len].iter().enumerate() {
-                    let place = Bucket::<K, P>(block.homes[i]).payloads().at(slot.into());
-                    job.places.with_width(8).write(start + i, place as u64);
-                }
+                let payloads = |i: usize| Bucket::<K, P>(block.homes[i]).payloads();
+                let place = |i: usize| payloads(i).at(slots[i].into()) as u64;
+                block.write(job.places.with_width(8), start, place);
             }
             Bits(foreign).for_each(|i| run.spill(start + i));
 
@@ -90,11 +93,7 @@ pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
             for i in Bits(V::equal_bytes(&slots, NO_SLOT) & low_bits(len)) {
                 run.pass(true, block.waiting(view, start, i), &mut queue);
             }
-            loop {
-                queue.iter().for_each(|row| prefetch(view.bucket(row.probe.bucket()) as *const u8));
-                if queue.may_rest(next) {
-                    break;
-                }
+            while !queue.may_rest(next) {
                 run.retry::<V>(&mut queue);
             }
             (block, next) = (next, block);
@@ -141,16 +140,16 @@ impl<const K: usize, const P: usize> Run<'_, K, P> {
         unsafe { self.job.outcomes.with_width(1).report(row, SPILLED) }
     }
 
-    /// If its bucket was `full`, marks that and queues the row for the next.
+    /// If its bucket was `full`, queues the row for the next. The mark is left until then too.
     #[inline(always)]
     unsafe fn pass(&mut self, full: bool, mut waiting: Waiting, queue: &mut Queue) {
-        let marks = self.view.marks(waiting.probe.bucket());
-        let marks = select_unpredictable(full, marks, self.sink.0 as *mut u8);
-        // SAFETY: the caller's promise. A bucket's marks belong to its owner.
-        unsafe { *marks |= waiting.probe.mark() };
+        let view = self.view;
+        waiting.passed = waiting.probe.bucket();
         // The table has a free slot, so the sequence does not run out.
-        waiting.probe.advance(&self.view.layout);
+        waiting.probe.advance(&view.layout);
         if self.job.owned.contains(&waiting.probe.bucket()) {
+            prefetch_if(full, view.bucket(waiting.probe.bucket()) as *const u8, self.sink.0);
+            prefetch_if(full, view.marks(waiting.passed), self.sink.0);
             queue.push_if(full, waiting);
         } else if full {
             // SAFETY: the caller's promise.
@@ -167,6 +166,7 @@ impl<const K: usize, const P: usize> Run<'_, K, P> {
                 let waiting @ Waiting { row, .. } = queue.take(index);
                 let bucket = Bucket::<K, P>(self.view.bucket(waiting.probe.bucket()));
                 let (slot, new) = bucket.put::<V>(waiting.stored, self.payload(row), self.sink);
+                *self.view.marks(waiting.passed) |= waiting.probe.mark();
                 self.tally.new += usize::from(new);
                 self.job.outcomes.with_width(1).report(row, new.into());
                 self.job.places.with_width(8).report(row, bucket.payloads().at(slot.into()) as u64);

@@ -51,6 +51,12 @@ impl View {
     fn marks(&self, number: u32) -> *mut u8 {
         (self.address + self.layout.marks_offset() as usize + number as usize) as *mut u8
     }
+
+    /// The marks of the bucket at this address.
+    #[inline(always)]
+    fn marks_of(&self, bucket: usize) -> *mut u8 {
+        self.marks(0).wrapping_sub(self.address / BUCKET_BYTES).wrapping_add(bucket / BUCKET_BYTES)
+    }
 }
 
 /// A division of a table's regions among threads. The zero bucket counts as one more region.

@@ -1,15 +1,29 @@
 //! The rows in flight: blocks on their first probe, and a queue of those that need more.
 
+use std::hint::select_unpredictable;
 use std::mem::MaybeUninit;
 
 use hashaccel_core::table::Probe;
 
-use super::bucket::Line;
 use super::{View, prefetch};
-use crate::table::rows::{Bits, Rows, low_bits};
+use crate::table::rows::{Bits, Column, Rows, low_bits};
 
-/// The rows of a block, so that a set of them is a word. It is also how far prefetches run ahead.
+/// The rows of a block, so that a set of them is a word.
 pub const BLOCK: usize = 64;
+
+/// The rows that one unrolled loop probes. A short block is padded to whole groups.
+pub const GROUP: usize = 8;
+
+/// How many rows ahead home buckets are prefetched: enough to cover memory's latency, and few enough
+/// for their pages to stay in the first-level TLB.
+const AHEAD: usize = 32;
+
+/// A probe that changes nothing and needs no other, for rows that take no part.
+#[derive(Clone, Copy)]
+pub struct Idle {
+    pub bucket: usize,
+    pub key: u64,
+}
 
 /// Consecutive rows, hashed.
 #[repr(C, align(64))]
@@ -35,44 +49,89 @@ impl Block {
         view: &View,
         rows: &Rows,
         start: usize,
-        idle: &Line,
+        idle: Idle,
     ) {
         self.len = rows.len.saturating_sub(start).min(BLOCK);
         if self.len == 0 {
             return;
         }
-        let keys = rows.keys.with_width(K);
-        // The compiler turns this loop, with the hash inside it, into vector code.
-        for i in 0..self.len {
-            // SAFETY: the row is in the batch.
+        let (len, keys) = (self.len, rows.keys.with_width(K));
+        // SAFETY: the rows are in the batch.
+        unsafe {
+            // Given a constant length, the compiler turns the loop into unrolled vector code.
+            match len {
+                BLOCK => self.hash(view, keys, start, BLOCK),
+                _ => self.hash(view, keys, start, len),
+            }
+            self.masked = low_bits(len) & !rows.kept(start, len);
+        }
+        let padding = low_bits(len.next_multiple_of(GROUP)) & !low_bits(len);
+        self.divert(self.masked | padding, idle);
+    }
+
+    #[inline(always)]
+    unsafe fn hash(&mut self, view: &View, keys: Column, start: usize, len: usize) {
+        for i in 0..len {
+            // SAFETY: the caller's promise.
             let key = unsafe { keys.read(start + i) };
             let hash = view.hasher.hash(key);
             let (home, stored) = view.layout.locate(key, hash);
             (self.hashes[i], self.stored[i], self.homes[i]) = (hash, stored, view.bucket(home));
         }
-        // SAFETY: the rows are in the batch.
-        self.masked = low_bits(self.len) & !unsafe { rows.kept(start, self.len) };
-        self.divert(self.masked, idle);
     }
 
-    /// Has these rows look for the key 1 in `idle`, so that the loops over a block need no mask.
+    /// Makes these rows idle, so that the loops over a block need no mask.
     #[inline(always)]
-    pub fn divert(&mut self, rows: u64, idle: &Line) {
+    pub fn divert(&mut self, rows: u64, idle: Idle) {
         for i in Bits(rows) {
-            (self.stored[i], self.homes[i]) = (1, idle.0.as_ptr() as usize);
+            (self.stored[i], self.homes[i]) = (idle.key, idle.bucket);
         }
     }
 
+    /// The first row of each group.
+    #[inline(always)]
+    pub fn groups(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.len.min(BLOCK).div_ceil(GROUP)).map(|group| group * GROUP % BLOCK)
+    }
+
+    /// Prefetches the homes that nothing is ahead of, in a job's first block.
     #[inline(always)]
     pub fn prefetch(&self) {
-        self.homes[..self.len].iter().for_each(|&home| prefetch(home as *const u8));
+        self.homes[..self.len.min(AHEAD)].iter().for_each(|&home| prefetch(home as *const u8));
+    }
+
+    /// The homes to prefetch while this group probes.
+    #[inline(always)]
+    pub fn ahead<'a>(&'a self, next: &'a Self, group: usize) -> &'a [usize] {
+        let (block, first) = match group + AHEAD {
+            first if first < self.len => (self, first),
+            first if first % BLOCK < next.len => (next, first),
+            _ => (self, group),
+        };
+        &block.homes[first / GROUP * GROUP % BLOCK..][..GROUP]
+    }
+
+    /// Writes a word for each row of this block, which starts at row `start`.
+    #[inline(always)]
+    pub unsafe fn write(&self, column: Column, start: usize, word: impl Fn(usize) -> u64) {
+        // SAFETY: the caller's promise.
+        let write = |i: usize| unsafe { column.write(start + i, word(i)) };
+        match self.len {
+            BLOCK.. => (0..BLOCK).for_each(write),
+            len => (0..len).for_each(write),
+        }
     }
 
     /// Row `i` of this block, which starts at row `start`, still at its home.
     #[inline(always)]
     pub fn waiting(&self, view: &View, start: usize, i: usize) -> Waiting {
         let (hash, home) = (self.hashes[i], view.number(self.homes[i]));
-        Waiting { probe: Probe::new(home, hash), stored: self.stored[i], row: start + i }
+        Waiting {
+            probe: Probe::new(home, hash),
+            passed: home,
+            stored: self.stored[i],
+            row: start + i,
+        }
     }
 }
 
@@ -80,6 +139,8 @@ impl Block {
 #[derive(Clone, Copy)]
 pub struct Waiting {
     pub probe: Probe,
+    /// For an insert, the full bucket before this probe.
+    pub passed: u32,
     pub stored: u64,
     pub row: usize,
 }
@@ -126,10 +187,16 @@ impl Queue {
         // SAFETY: the row was pushed before the round.
         unsafe { self.rows.get_unchecked(index).assume_init() }
     }
+}
 
-    #[inline(always)]
-    pub fn iter(&self) -> impl Iterator<Item = &Waiting> {
-        // SAFETY: the first `len` rows were pushed.
-        self.rows[..self.len].iter().map(|row| unsafe { row.assume_init_ref() })
-    }
+/// Prefetches `line` if `wanted`. Otherwise, so as not to branch, it asks for one that is `cached`.
+#[inline(always)]
+pub fn prefetch_if(wanted: bool, line: *const u8, cached: usize) {
+    prefetch(select_unpredictable(wanted, line, cached as *const u8));
+}
+
+/// Prefetches a block's worth of an array, which may end before that.
+#[inline(always)]
+pub fn prefetch_rows(column: Column, start: usize) {
+    (0..column.width).for_each(|line| prefetch(column.at(start).wrapping_add(line * BLOCK)));
 }
