@@ -151,28 +151,37 @@ pub unsafe fn pack_row(layout: &Layout, keep: &Tensor, row: usize, words: &mut [
     let first =
         keep.at([row / queries / heads, row / queries % heads, row % queries, 0]) as *const u8;
     let (keys, stride) = (layout.shape.keys as usize, keep.strides[3] as isize);
-    for (index, word) in words.iter_mut().enumerate() {
-        let columns = (keys - 32 * index).min(32);
+    let whole = if stride == 1 { keys / 32 } else { 0 };
+    for (index, word) in words[..whole].iter_mut().enumerate() {
         // SAFETY: the caller's promise, for keys under `keys`.
-        *word = unsafe {
-            let first = first.offset(32 * index as isize * stride);
-            if stride == 1 && columns == 32 {
-                let octets = first.cast::<[u64; 4]>().read_unaligned();
-                u32::from_le_bytes(octets.map(|octet| nonzero_bytes(u64::from_le(octet))))
-            } else {
-                let kept = |bit: usize| (*first.offset(bit as isize * stride) != 0) as u32;
-                (0..columns).fold(0, |word, bit| word | kept(bit) << bit)
-            }
-        };
+        *word = nonzero_bytes(unsafe { first.cast::<[u8; 32]>().add(index).read() });
+    }
+    for (index, word) in words.iter_mut().enumerate().skip(whole) {
+        let columns = (keys - 32 * index).min(32);
+        // SAFETY: as above.
+        let kept = |bit| unsafe { *first.offset((32 * index + bit) as isize * stride) != 0 };
+        *word = (0..columns).fold(0, |word, bit| word | (kept(bit) as u32) << bit);
     }
 }
 
-/// A bit for each byte of `octet` that is not zero.
+/// A bit for each byte that is not zero.
 #[inline]
-fn nonzero_bytes(octet: u64) -> u8 {
-    const LOW: u64 = 0x7f7f_7f7f_7f7f_7f7f;
-    let tops = (((octet & LOW) + LOW) | octet) & !LOW;
-    (tops.wrapping_mul(0x0002_0408_1020_4081) >> 56) as u8
+fn nonzero_bytes(bytes: [u8; 32]) -> u32 {
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    // SAFETY: the target has SSE2.
+    unsafe {
+        use core::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_setzero_si128};
+        let zeros = |half| _mm_movemask_epi8(_mm_cmpeq_epi8(half, _mm_setzero_si128())) as u32;
+        let [low, high]: [__m128i; 2] = bytemuck::cast(bytes);
+        !(zeros(low) | zeros(high) << 16)
+    }
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+    u32::from_le_bytes(bytemuck::cast::<_, [u64; 4]>(bytes).map(|octet| {
+        const LOW: u64 = 0x7f7f_7f7f_7f7f_7f7f;
+        let octet = u64::from_le(octet);
+        let tops = (((octet & LOW) + LOW) | octet) & !LOW;
+        (tops.wrapping_mul(0x0002_0408_1020_4081) >> 56) as u8
+    }))
 }
 
 impl Pairs<'_> {
@@ -209,19 +218,50 @@ impl Pairs<'_> {
     #[inline]
     fn classify(&self, entry: usize, head: usize, query_tile: usize, key_tile: usize) -> Tile {
         let (queries, keys) = (self.queries_of(entry, query_tile), self.keys_of(entry, key_tile));
-        let mut only_bounds = self.bits.is_empty();
+        let mut ids_agree = true;
         if !self.q_ranges.is_empty() {
             let q = self.q_ranges[entry * self.layout.query_tiles as usize + query_tile];
             let kv = self.kv_ranges[entry * self.layout.key_tiles as usize + key_tile];
             if q.least > kv.greatest || kv.least > q.greatest {
                 return Tile::Empty;
             }
-            only_bounds &= q == kv && q.least == q.greatest && q.has_negative == 0;
+            ids_agree = q == kv && q.least == q.greatest && q.has_negative == 0;
         }
-        match only_bounds {
-            true if self.bounds[entry].keeps_all(&queries, &keys) => Tile::Full,
-            true => Tile::Partial,
-            false => self.classify_by_pairs(entry, head, queries, keys),
+        let rest_keep_all = ids_agree && self.bounds[entry].keeps_all(&queries, &keys);
+        match self.classify_bits(entry, head, &queries, &keys) {
+            Tile::Empty => Tile::Empty,
+            state if rest_keep_all => state,
+            Tile::Full if ids_agree => Tile::Partial,
+            _ => self.classify_by_pairs(entry, head, queries, keys),
+        }
+    }
+
+    /// The state that the dense mask alone gives a tile.
+    #[inline]
+    fn classify_bits(
+        &self,
+        entry: usize,
+        head: usize,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+    ) -> Tile {
+        if self.bits.is_empty() {
+            return Tile::Full;
+        }
+        let rows = if self.layout.shape.keep_queries == 1 { 1 } else { queries.len() };
+        let (first, each) =
+            (self.bit_row_start(entry, head, queries.start), self.layout.bit_words as usize);
+        let (mut kept, mut dropped) = (0, 0);
+        for word in keys.start / 32..keys.end.div_ceil(32) {
+            let column = (0..rows).map(|row| self.bits[first + row * each + word]);
+            let (any, all) = column.fold((0, !0), |(any, all), bits| (any | bits, all & bits));
+            kept |= run_of_bits(keys, word) & any;
+            dropped |= run_of_bits(keys, word) & !all;
+        }
+        match (kept, dropped) {
+            (0, _) => Tile::Empty,
+            (_, 0) => Tile::Full,
+            _ => Tile::Partial,
         }
     }
 

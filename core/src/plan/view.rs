@@ -64,12 +64,19 @@ impl<'a> Pairs<'a> {
     /// The dense mask's words for one query, if there is a dense mask.
     #[inline]
     pub fn bit_row(&self, entry: usize, head: usize, query: usize) -> Option<&'a [u32]> {
+        let (start, words) =
+            (self.bit_row_start(entry, head, query), self.layout.bit_words as usize);
+        (!self.bits.is_empty()).then(|| &self.bits[start..][..words])
+    }
+
+    /// Where those words start in `bits`.
+    #[inline]
+    pub(super) fn bit_row_start(&self, entry: usize, head: usize, query: usize) -> usize {
         let shape = &self.layout.shape;
         let own = |index: usize, size: u64| if size == 1 { 0 } else { index };
         let plane = own(entry, shape.keep_batch) * shape.heads as usize + head;
         let row = plane * shape.keep_queries as usize + own(query, shape.keep_queries);
-        let words = self.layout.bit_words as usize;
-        (!self.bits.is_empty()).then(|| &self.bits[row * words..][..words])
+        row * self.layout.bit_words as usize
     }
 
     /// Which of the 32 keys from `32 * word` on are kept for a query within the entry's length.
