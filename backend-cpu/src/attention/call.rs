@@ -22,13 +22,13 @@ use crate::threads::Threads;
 /// A call with fewer panels than this splits its keys into parts, to have about this many jobs.
 const ENOUGH_JOBS: usize = 128;
 /// The fewest key tiles that are worth a part.
-const TILES_PER_PART: usize = 16;
+const TILES_PER_PART: usize = 8;
 /// The multiplications that are worth waking a thread for.
 const WORK_PER_THREAD: f64 = 2e6;
 /// The bytes of panels that one thread sweeps together, to stay in its second-level cache.
-const PANEL_BYTES_PER_THREAD: usize = 400 << 10;
-/// The same for all threads together, which binds only past 64 of them.
-const PANEL_BYTES: usize = 64 * PANEL_BYTES_PER_THREAD;
+const PANEL_BYTES_PER_THREAD: usize = 600 << 10;
+/// The same for all threads together.
+const PANEL_BYTES: usize = 24 << 20;
 
 pub struct Call<'a> {
     pub op: &'a Attend,

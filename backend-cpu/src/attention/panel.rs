@@ -89,7 +89,7 @@ impl Panel {
         call: &Call<'_>,
         tile: usize,
         kept: &mut [[u32; PANEL]; TILE_KEYS / 32],
-    ) -> u64 {
+    ) -> u128 {
         let ((entry, head), mut union) = (self.serving, 0);
         for (half, kept) in kept.iter_mut().enumerate() {
             let word = tile * (TILE_KEYS / 32) + half;
@@ -97,7 +97,7 @@ impl Panel {
             for (kept, [_, _, query, _]) in kept[..self.live].iter_mut().zip(self.rows()) {
                 if query != last {
                     (last, bits) = (query, call.plan.pairs.word(entry, head, query, word));
-                    union |= u64::from(bits) << (32 * half);
+                    union |= u128::from(bits) << (32 * half);
                 }
                 *kept = bits;
             }

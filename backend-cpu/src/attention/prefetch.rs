@@ -2,58 +2,70 @@
 
 use hashaccel_core::{Address, Tensor};
 
-use super::kernels::{PANEL, TILE_KEYS};
-
 const LINE: u64 = 64;
 
-/// Rows that are still to be fetched, the last first.
+/// Evenly spaced rows that are still to be fetched.
+#[derive(Default)]
 pub struct Prefetch {
-    rows: [(Address, u64); 2 * TILE_KEYS + PANEL],
-    count: usize,
+    next: Address,
+    stride: i64,
+    bytes: u64,
+    left: usize,
     /// The rows for each step.
     pace: usize,
 }
 
 impl Prefetch {
-    pub fn new() -> Self {
-        Self { rows: [(0, 0); _], count: 0, pace: 0 }
-    }
-
-    /// Forgets what is left, and sets the rows for each step.
-    pub fn restart(&mut self, pace: usize) {
-        (self.count, self.pace) = (0, pace);
-    }
-
-    /// Adds `length` elements at `start`, if they lie together.
-    pub fn push(&mut self, tensor: &Tensor, start: Address, length: usize) {
-        if let (1, Some(row)) = (tensor.strides[3], self.rows.get_mut(self.count)) {
-            *row = (start & !(LINE - 1), start + (length * tensor.dtype.bytes()) as u64);
-            self.count += 1;
+    /// Fetches `rows` rows of `length` elements from `index` on, over `steps` steps. Elements that do
+    /// not lie together are left to the processor.
+    pub fn new(
+        tensor: &Tensor,
+        index: [usize; 4],
+        rows: usize,
+        length: usize,
+        steps: usize,
+    ) -> Self {
+        let element = tensor.dtype.bytes();
+        Self {
+            next: tensor.at(index),
+            stride: tensor.strides[2] * element as i64,
+            bytes: (length * element) as u64,
+            left: if tensor.strides[3] == 1 { rows } else { 0 },
+            pace: rows.div_ceil(steps),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self) {
-        let rest = self.count.saturating_sub(self.pace);
-        for &(start, end) in self.rows[rest..self.count].iter().rev() {
-            let mut line = start;
-            while line < end {
-                fetch(line);
+        let rows = self.pace.min(self.left);
+        self.left -= rows;
+        for _ in 0..rows {
+            let mut line = self.next & !(LINE - 1);
+            while line < self.next + self.bytes {
+                fetch::<FAR>(line as *const u8);
                 line += LINE;
             }
+            self.next = self.next.wrapping_add_signed(self.stride);
         }
-        self.count = rest;
     }
 }
 
-/// Asks for a line in the second-level cache: the first is too small to hold it until its turn.
+/// Asks for the line at `at` in the first-level cache.
+#[inline(always)]
+pub fn fetch_near<T>(at: *const T) {
+    fetch::<NEAR>(at.cast());
+}
+
+const NEAR: i32 = 3;
+/// The second-level cache: the first is too small to hold a tile until its turn.
+const FAR: i32 = 2;
+
 #[inline(always)]
 #[allow(unused_variables)]
-fn fetch(line: Address) {
+fn fetch<const LEVEL: i32>(at: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch has no effect but on time, and every x86-64 has it.
+    // SAFETY: a prefetch of any address has no effect but on time, and every x86-64 has it.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(line as *const i8);
+        std::arch::x86_64::_mm_prefetch::<LEVEL>(at.cast());
     }
 }

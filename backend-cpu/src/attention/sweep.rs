@@ -16,7 +16,7 @@ use super::scratch::Buffers;
 use super::vector::MOST_LANES;
 
 /// The most panels in one sweep.
-pub const MOST_PANELS: usize = 8;
+pub const MOST_PANELS: usize = 12;
 /// The words of features in one product. Their queries stay in the first-level cache, and shorter
 /// chains of sums round less.
 const DEPTH: usize = 64;
@@ -84,13 +84,16 @@ pub struct Sweep<'a> {
     keys: Range<usize>,
     /// A bit for each of its blocks that is in `buffers`.
     loaded: u32,
-    prefetch: Prefetch,
+    /// The next tile.
+    next_keys: Prefetch,
+    next_values: Prefetch,
 }
 
 impl<'a> Sweep<'a> {
     pub fn new(call: &'a Call<'a>, kv_head: usize, buffers: &'a mut Buffers) -> Self {
         let few = call.has_few_lanes();
-        Self { call, kv_head, few, buffers, keys: 0..0, loaded: 0, prefetch: Prefetch::new() }
+        let (next_keys, next_values) = Default::default();
+        Self { call, kv_head, few, buffers, keys: 0..0, loaded: 0, next_keys, next_values }
     }
 
     /// Computes panels of one entry over the key tiles in `tiles`, and emits each of their rows.
@@ -130,13 +133,16 @@ impl<'a> Sweep<'a> {
     /// Spreads the fetching of `keys` over the products of the current tile.
     fn plan_prefetch(&mut self, entry: usize, keys: Range<usize>, panels: usize) {
         let op = self.call.op;
-        let steps = panels * (TILE_KEYS + op.value_size as usize) / BLOCK;
-        self.prefetch.restart((2 * TILE_KEYS).div_ceil(steps));
-        for key in keys.rev() {
-            for (tensor, size) in [(&op.v, op.value_size), (&op.k, op.head_size)] {
-                self.prefetch.push(tensor, tensor.at([entry, self.kv_head, key, 0]), size as usize);
-            }
-        }
+        let rows = |tensor, size: u64, blocks: usize| {
+            let index = [entry, self.kv_head, keys.start, 0];
+            Prefetch::new(tensor, index, keys.len(), size as usize, panels * blocks)
+        };
+        let [key_rows, value_rows] =
+            if self.few { [2, 2 * self.call.kernels.lanes] } else { [BLOCK; 2] };
+        let turns = if self.few { TILE_KEYS / BLOCK } else { 1 };
+        self.next_keys = rows(&op.k, op.head_size, TILE_KEYS / key_rows);
+        self.next_values =
+            rows(&op.v, op.value_size, turns * (op.value_size as usize).div_ceil(value_rows));
     }
 
     /// Takes a panel through the blocks of the current tile in which it keeps a pair.
@@ -149,7 +155,7 @@ impl<'a> Sweep<'a> {
         let masked = state == Tile::Partial || !self.keys.len().is_multiple_of(BLOCK);
         let kept = match masked {
             true => running.panel.kept(self.call, tile, &mut self.buffers.kept),
-            false => u64::MAX >> (TILE_KEYS - self.keys.len()),
+            false => u128::MAX >> (TILE_KEYS - self.keys.len()),
         };
         let blocks = kept.to_le_bytes().into_iter().enumerate();
         let mut blocks =
@@ -262,21 +268,27 @@ impl<'a> Sweep<'a> {
     unsafe fn score(&mut self, running: &mut Running<'_>, run: Range<usize>) {
         let (kernels, lanes) = (self.call.kernels, running.panel.live);
         let words = (self.call.op.head_size as usize).div_ceil(kernels.packed);
-        for first in (0..words).step_by(if self.few { words } else { DEPTH }) {
-            let blocks = self.buffers.keys[run.clone()].chunks(BLOCK);
-            for (left, result) in blocks.zip(self.buffers.scores.as_chunks_mut().0) {
-                self.prefetch.step();
-                // SAFETY: the kernels were chosen for this processor.
-                unsafe {
-                    if self.few {
-                        (kernels.score_few)(left, by_lane(running.queries, lanes), words, result);
-                    } else {
-                        let right = &running.queries[first..words.min(first + DEPTH)];
-                        let carry = (first > 0).then_some(&[1.0; PANEL]);
-                        (kernels.score)(Product { left, first, right, carry, result, lanes });
-                    }
-                }
-            }
+        let (left, result) =
+            (&self.buffers.keys[run.clone()], &mut self.buffers.scores[..run.len()]);
+        if self.few {
+            // SAFETY: the kernels were chosen for this processor.
+            return unsafe {
+                (kernels.score_few)(
+                    left,
+                    by_lane(running.queries, lanes),
+                    words,
+                    result,
+                    &mut self.next_keys,
+                )
+            };
+        }
+        for first in (0..words).step_by(DEPTH) {
+            let right = &running.queries[first..words.min(first + DEPTH)];
+            let (carry, prefetch) = ((first > 0).then_some(&[1.0; PANEL]), &mut self.next_keys);
+            // SAFETY: as above.
+            unsafe {
+                (kernels.score)(&mut Product { left, first, right, carry, result, lanes, prefetch })
+            };
         }
     }
 
@@ -303,15 +315,30 @@ impl<'a> Sweep<'a> {
         if self.few {
             // SAFETY: the kernels were chosen for this processor.
             return unsafe {
-                (kernels.accumulate_few)(left, size, right, carry, by_lane(running.sums, lanes))
+                (kernels.accumulate_few)(
+                    left,
+                    size,
+                    right,
+                    carry,
+                    by_lane(running.sums, lanes),
+                    &mut self.next_values,
+                )
             };
         }
-        let carry = running.started.then_some(carry);
-        for (first, result) in (0..size).step_by(BLOCK).zip(running.sums.as_chunks_mut().0) {
-            self.prefetch.step();
-            // SAFETY: as above.
-            unsafe { (kernels.accumulate)(Product { left, first, right, carry, result, lanes }) };
-        }
+        let (carry, prefetch) = (running.started.then_some(carry), &mut self.next_values);
+        let result = &mut running.sums[..size.next_multiple_of(BLOCK)];
+        // SAFETY: as above.
+        unsafe {
+            (kernels.accumulate)(&mut Product {
+                left,
+                first: 0,
+                right,
+                carry,
+                result,
+                lanes,
+                prefetch,
+            })
+        };
     }
 
     unsafe fn finish(

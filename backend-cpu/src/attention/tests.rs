@@ -294,7 +294,7 @@ impl Case {
 
 #[test]
 fn any_shape_layout_and_mask_matches_the_reference() {
-    let (queries, keys) = ([1, 2, 7, 17, 47, 48, 49, 100], [0, 1, 7, 8, 9, 63, 64, 65, 150]);
+    let (queries, keys) = ([1, 2, 7, 17, 47, 48, 49, 100], [0, 1, 7, 8, 9, 33, 127, 128, 129, 280]);
     for seed in 0..240 {
         Case::random(seed, &queries, &keys, &[1, 3, 8, 16, 17, 40]).check(seed);
     }

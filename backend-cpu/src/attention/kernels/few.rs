@@ -1,7 +1,7 @@
 //! The two products for a few queries, as in decoding: features lie along the vectors, and each lane
 //! of the panel has a row of `queries` and of `sums`. Scores and weights keep their usual layout.
 
-use super::{Features, Lanes, PITCH, Vector};
+use super::{BLOCK, Features, Lanes, PITCH, Prefetch, Vector};
 
 /// The lanes that are computed together.
 pub const GROUP: usize = 4;
@@ -12,6 +12,7 @@ pub unsafe fn score<V: Vector>(
     queries: &[Features],
     size: usize,
     scores: &mut [Lanes],
+    prefetch: &mut Prefetch,
 ) {
     assert!(size <= PITCH);
     // SAFETY: a row is a whole number of vectors.
@@ -22,6 +23,7 @@ pub unsafe fn score<V: Vector>(
                 for (keys, scores) in
                     keys.as_chunks::<2>().0.iter().zip(scores.as_chunks_mut::<2>().0)
                 {
+                    prefetch.step();
                     for (group, queries) in queries.as_chunks::<GROUP>().0.iter().enumerate() {
                         let mut sums = [[V::splat(0.0); GROUP]; 2];
                         for vector in 0..size.div_ceil(V::LANES) {
@@ -49,6 +51,7 @@ pub unsafe fn accumulate<V: Vector>(
     weights: &[Lanes],
     carry: &Lanes,
     sums: &mut [Features],
+    prefetch: &mut Prefetch,
 ) {
     assert!(size.next_multiple_of(2 * V::LANES) <= PITCH);
     // SAFETY: every pair of vectors lies within a row, as just checked.
@@ -60,7 +63,10 @@ pub unsafe fn accumulate<V: Vector>(
                     for pair in 0..size.div_ceil(2 * V::LANES) {
                         let places = [2 * pair * V::LANES, (2 * pair + 1) * V::LANES];
                         let mut terms = [[V::splat(0.0); GROUP]; 2];
-                        for (value, weights) in values.iter().zip(weights) {
+                        for (key, (value, weights)) in values.iter().zip(weights).enumerate() {
+                            if key.is_multiple_of(BLOCK) {
+                                prefetch.step();
+                            }
                             let weights = &weights.as_chunks::<GROUP>().0[group];
                             for (terms, at) in terms.iter_mut().zip(&places) {
                                 let value = V::load(value.as_ptr().add(*at));

@@ -28,13 +28,14 @@ use self::format::{Format, Single};
 pub use self::products::Product;
 pub use self::rows::Strip;
 pub use self::softmax::{Scoring, Statistics};
+use super::prefetch::Prefetch;
 use super::vector::{MOST_LANES, Vector};
 use crate::isa::Isa;
 
 /// The lanes of a panel, each a row of the output: three of the widest vectors.
 pub const PANEL: usize = 48;
 /// The keys of a tile of the plan.
-pub const TILE_KEYS: usize = 64;
+pub const TILE_KEYS: usize = 128;
 /// The keys that are loaded or skipped together, and the rows that one product makes.
 pub const BLOCK: usize = 8;
 /// The largest head size and a cache line, so that a column does not fall into a few cache sets.
@@ -46,6 +47,7 @@ pub type Lanes = [f32; PANEL];
 pub type Features = [f32; PITCH];
 
 /// The kernels for one instruction set and operand format.
+#[expect(clippy::type_complexity, reason = "the fields repeat the signatures of the kernels")]
 pub struct Kernels {
     /// The lanes of a vector.
     pub lanes: usize,
@@ -58,11 +60,12 @@ pub struct Kernels {
     pub to_lanes: unsafe fn(&[Features], &mut [Lanes]),
     pub from_lanes: unsafe fn(&[Lanes], &mut [Features]),
     pub pack_values: unsafe fn(&mut [Features], usize),
-    pub score: unsafe fn(Product<'_>),
+    pub score: unsafe fn(&mut Product<'_>),
     pub soften: unsafe fn(&Scoring<'_>, &mut [Lanes], &mut Statistics),
-    pub accumulate: unsafe fn(Product<'_>),
-    pub score_few: unsafe fn(&[Features], &[Features], usize, &mut [Lanes]),
-    pub accumulate_few: unsafe fn(&[Features], usize, &[Lanes], &Lanes, &mut [Features]),
+    pub accumulate: unsafe fn(&mut Product<'_>),
+    pub score_few: unsafe fn(&[Features], &[Features], usize, &mut [Lanes], &mut Prefetch),
+    pub accumulate_few:
+        unsafe fn(&[Features], usize, &[Lanes], &Lanes, &mut [Features], &mut Prefetch),
 }
 
 impl Kernels {

@@ -1,8 +1,11 @@
 //! The two matrix products, as one loop that keeps its sums in registers.
 
-use super::{BLOCK, Features, Format, Lanes, PANEL, PITCH, Vector};
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-/// `result = result * carry + left × right`, for a block of rows.
+use super::super::prefetch::fetch_near;
+use super::{BLOCK, Features, Format, Lanes, PANEL, PITCH, Prefetch, Vector};
+
+/// `result = result * carry + left × right`.
 pub struct Product<'a> {
     /// Keys or values, of which the columns from `first` on are used.
     pub left: &'a [Features],
@@ -11,14 +14,18 @@ pub struct Product<'a> {
     pub right: &'a [Lanes],
     /// Without it, `result` is not read.
     pub carry: Option<&'a Lanes>,
-    pub result: &'a mut [Lanes; BLOCK],
+    /// Whole blocks of rows.
+    pub result: &'a mut [Lanes],
     /// The lanes in use.
     pub lanes: usize,
+    /// Takes a step for each block.
+    pub prefetch: &'a mut Prefetch,
 }
 
-/// The scores of a block of keys, over as many words of features as `right` has rows.
-pub unsafe fn score<V: Vector, F: Format<V>>(product: Product<'_>) {
-    assert!(product.left.len() == BLOCK && product.first + product.right.len() <= PITCH);
+/// The scores of some keys, over as many words of features as `right` has rows.
+pub unsafe fn score<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
+    assert!(product.left.len() == product.result.len());
+    assert!(product.first + product.right.len() <= PITCH);
     // SAFETY: the steps stay within what was just checked.
     unsafe {
         F::enter(
@@ -28,9 +35,10 @@ pub unsafe fn score<V: Vector, F: Format<V>>(product: Product<'_>) {
     }
 }
 
-/// The weighted sums of a block of features. Packed operands lie in the first of their rows.
-pub unsafe fn accumulate<V: Vector, F: Format<V>>(product: Product<'_>) {
-    assert!(product.left.len() == product.right.len() && product.first + BLOCK <= PITCH);
+/// The weighted sums of the values. Packed operands lie in the first of their rows.
+pub unsafe fn accumulate<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
+    assert!(product.left.len() == product.right.len());
+    assert!(product.first + product.result.len() <= PITCH);
     // SAFETY: the steps stay within what was just checked.
     unsafe {
         F::enter(
@@ -56,71 +64,126 @@ struct Steps {
     right: usize,
 }
 
+/// The terms in each turn of the innermost loop.
+const UNROLL: usize = 4;
+
 #[inline(always)]
-unsafe fn multiply<V: Vector, F: Format<V>>(mut product: Product<'_>, steps: Steps) {
-    assert!(product.lanes <= PANEL);
-    let mut lane = 0;
-    while lane < product.lanes {
-        for row in 0..BLOCK / V::ROWS {
-            let corner = (row * V::ROWS, lane);
-            // SAFETY: the caller's promise, and a panel is a whole number of vectors.
-            unsafe {
-                match (product.lanes - lane).div_ceil(V::LANES) {
-                    1 => in_registers::<V, F, 1>(&mut product, steps, corner),
-                    2 => in_registers::<V, F, 2>(&mut product, steps, corner),
-                    _ => in_registers::<V, F, 3>(&mut product, steps, corner),
-                }
+unsafe fn multiply<V: Vector, F: Format<V>>(product: &mut Product<'_>, steps: Steps) {
+    assert!(product.lanes <= PANEL && product.result.len().is_multiple_of(BLOCK));
+    for lane in (0..product.lanes).step_by(3 * V::LANES) {
+        // SAFETY: the caller's promise, and a panel is a whole number of vectors.
+        unsafe {
+            match (product.lanes - lane).div_ceil(V::LANES) {
+                1 => columns::<V, F, 1>(product, steps, lane),
+                2 => columns::<V, F, 2>(product, steps, lane),
+                _ => columns::<V, F, 3>(product, steps, lane),
             }
         }
-        lane += 3 * V::LANES;
     }
 }
 
-/// Makes `V::ROWS` rows of `N` vectors. The sums start from zero and join `result` at the end, which
-/// keeps their rounding errors small however many keys there are.
+/// Makes `N` vectors of every row, `V::ROWS` rows at a time. The sums start from zero and join `result`
+/// at the end, which keeps their rounding errors small however many keys there are.
 #[inline(always)]
-#[expect(
-    clippy::needless_range_loop,
-    reason = "plain counted loops unroll at any optimisation level"
-)]
-unsafe fn in_registers<V: Vector, F: Format<V>, const N: usize>(
+#[expect(clippy::needless_range_loop, reason = "plain counted loops unroll most readily")]
+unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
     product: &mut Product<'_>,
     steps: Steps,
-    (first_row, lane): (usize, usize),
+    lane: usize,
 ) {
+    let (terms, right_step) = (product.right.len() / steps.right, steps.right * PANEL);
     // SAFETY: the caller's promise.
     unsafe {
-        let left = product.left.as_ptr().cast::<f32>().add(product.first + first_row * steps.row);
-        let right = product.right.as_ptr().cast::<f32>().add(lane);
-        let mut sums = [[V::splat(0.0); N]; BLOCK];
-        for term in 0..product.right.len() / steps.right {
-            let mut columns = [V::splat(0.0); N];
-            for column in 0..N {
-                columns[column] =
-                    V::load(right.add(term * steps.right * PANEL + column * V::LANES));
+        for group in 0..product.result.len() / V::ROWS {
+            let first_row = group * V::ROWS;
+            if lane == 0 && first_row.is_multiple_of(BLOCK) {
+                product.prefetch.step();
+            }
+            let mut left =
+                product.left.as_ptr().cast::<f32>().add(product.first + first_row * steps.row);
+            let mut right = product.right.as_ptr().cast::<f32>().add(lane);
+            let mut sums = [[V::splat(0.0); N]; BLOCK];
+            let mut left_over = terms;
+            // Only whole panels are common enough to be worth the code.
+            if N == 3 {
+                left_over %= UNROLL;
+                let end = right.wrapping_add((terms - left_over) * right_step);
+                while right != end {
+                    if steps.left != 1 {
+                        // Each term of the values is on another cache line.
+                        for term in 2 * UNROLL..3 * UNROLL {
+                            fetch_near(left.wrapping_add(term * steps.left));
+                        }
+                    }
+                    let rights = aliases::<V>(right);
+                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 0);
+                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 1);
+                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 2);
+                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 3);
+                    left = left.wrapping_add(UNROLL * steps.left);
+                    right = rights[0].wrapping_add(UNROLL * right_step);
+                }
+            }
+            for term in 0..left_over {
+                add_term::<V, F, N>(&mut sums, left, &[right; BLOCK], steps, term);
+            }
+
+            let result = product.result.as_mut_ptr().add(first_row).cast::<f32>().add(lane);
+            if let Some(carry) = product.carry {
+                for column in 0..N {
+                    let carry = V::load(carry.as_ptr().add(lane + column * V::LANES));
+                    for row in 0..V::ROWS {
+                        let before = V::load(result.add(row * PANEL + column * V::LANES));
+                        sums[row][column] = before.mul_add(carry, sums[row][column]);
+                    }
+                }
             }
             for row in 0..V::ROWS {
-                let word = V::splat(*left.add(term * steps.left + row * steps.row));
                 for column in 0..N {
-                    sums[row][column] = F::dot(sums[row][column], word, columns[column]);
+                    sums[row][column].store(result.add(row * PANEL + column * V::LANES));
                 }
-            }
-        }
-
-        let result = product.result.as_mut_ptr().cast::<f32>().add(first_row * PANEL + lane);
-        if let Some(carry) = product.carry {
-            for column in 0..N {
-                let carry = V::load(carry.as_ptr().add(lane + column * V::LANES));
-                for row in 0..V::ROWS {
-                    let before = V::load(result.add(row * PANEL + column * V::LANES));
-                    sums[row][column] = before.mul_add(carry, sums[row][column]);
-                }
-            }
-        }
-        for row in 0..V::ROWS {
-            for column in 0..N {
-                sums[row][column].store(result.add(row * PANEL + column * V::LANES));
             }
         }
     }
+}
+
+/// Adds one term to every sum.
+#[inline(always)]
+unsafe fn add_term<V: Vector, F: Format<V>, const N: usize>(
+    sums: &mut [[V; N]; BLOCK],
+    left: *const f32,
+    rights: &[*const f32; BLOCK],
+    steps: Steps,
+    term: usize,
+) {
+    // Left free to mix the terms, the compiler chains dependent sums and runs out of registers.
+    compiler_fence(SeqCst);
+    for row in 0..V::ROWS {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let word = V::splat(*left.add(term * steps.left + row * steps.row));
+            for column in 0..N {
+                let right = rights[if column == 2 { row } else { 0 }];
+                let vector = V::load(right.add(term * steps.right * PANEL + column * V::LANES));
+                sums[row][column] = F::dot(sums[row][column], word, vector);
+            }
+        }
+    }
+}
+
+/// A copy of `right` for each row. If its third vector would take the last free register, the compiler
+/// is kept from seeing that they are equal, so that each multiplication reads that vector from memory.
+#[inline(always)]
+#[allow(unused_mut, clippy::pointers_in_nomem_asm_block)]
+fn aliases<V: Vector>(mut right: *const f32) -> [*const f32; BLOCK] {
+    let mut aliases = [right; BLOCK];
+    #[cfg(target_arch = "x86_64")]
+    if 3 * V::ROWS + 4 == 16 {
+        for alias in &mut aliases[..V::ROWS] {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {} */", inout(reg) right, options(pure, nomem, nostack)) };
+            *alias = right;
+        }
+    }
+    aliases
 }

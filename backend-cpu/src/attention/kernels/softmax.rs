@@ -137,6 +137,7 @@ const CUT: u32 = 80;
 /// the polynomial makes up for the smaller offset.
 #[inline(always)]
 unsafe fn exp<V: Vector>(x: V) -> V {
+    #[expect(clippy::approx_constant, reason = "fitted along with the others")]
     const POLYNOMIAL: [f32; 6] =
         [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
     const MAKE_UP: f32 = (1u64 << (127 - CUT)) as f32;
