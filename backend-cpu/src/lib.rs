@@ -6,6 +6,7 @@
 mod attention;
 mod isa;
 mod memory;
+mod processor;
 mod table;
 mod threads;
 

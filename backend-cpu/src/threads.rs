@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 use hashaccel_core::{Result, error};
 use parking_lot::{Condvar, Mutex};
 
+use crate::processor::Processor;
+
 /// More threads than this is a mistake, not a machine.
 const MOST: usize = 4096;
 
@@ -71,7 +73,11 @@ impl Threads {
         }
         let job = Job { work, parts, next: AtomicUsize::new(0), panic: Mutex::new(None) };
         let helpers = AtomicUsize::new(0);
-        let post = Post { job: (&raw const job).cast(), helpers: &raw const helpers };
+        let post = Post {
+            job: (&raw const job).cast(),
+            helpers: &raw const helpers,
+            caller: Processor::current(),
+        };
         self.pool.post(post, (parts - 1).min(self.others.len()));
         job.work();
         self.pool.withdraw(&mut self.pool.board.lock(), post);
@@ -118,6 +124,7 @@ impl Job<'_> {
 struct Post {
     job: *const Job<'static>,
     helpers: *const AtomicUsize,
+    caller: Processor,
 }
 
 // SAFETY: both point to what is `Sync`.
@@ -144,7 +151,10 @@ impl Pool {
         board.posts.push(post);
         self.open.store(board.posts.len(), Relaxed);
         drop(board);
-        _ = (0..helpers).all(|_| self.posted.notify_one());
+        if (0..helpers).take_while(|_| self.posted.notify_one()).count() > 0 {
+            // A thread that woke on this processor needs a turn on it, to leave.
+            thread::yield_now();
+        }
     }
 
     fn withdraw(&self, board: &mut Board, post: Post) {
@@ -167,6 +177,7 @@ impl Pool {
             unsafe {
                 (*post.helpers).fetch_add(1, Relaxed);
                 drop(board);
+                post.caller.leave();
                 (*post.job).work();
                 let mut board = self.board.lock();
                 self.withdraw(&mut board, post);
