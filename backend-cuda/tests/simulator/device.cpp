@@ -88,6 +88,7 @@ API cuDevicePrimaryCtxRelease_v2(int device) {
   Context& context = card(device);
   require(context.retains > 0, "each release follows a retain");
   if (--context.retains == 0) {
+    require(context.unfinished_work == 0, "all work has been waited for when its context ends");
     require(context.handles.empty(), "no stream, event, pool or module is leaked");
     require(context.allocations == 0, "no memory is leaked");
   }

@@ -42,6 +42,7 @@ struct Context {
   // Streams, events, pools and modules.
   std::set<const void*> handles = {};
   int allocations = 0;
+  uint64_t unfinished_work = 0;
 };
 
 constexpr uint64_t MEMORY_BYTES = 12ull << 30;
@@ -83,8 +84,9 @@ struct Queue {
   uint64_t end() const { return done + pending.size(); }
   void run_until(uint64_t point);
 
+  Context& context;
   uint64_t done = 0;
-  std::deque<Work> pending;
+  std::deque<Work> pending = {};
 };
 
 struct Stream {

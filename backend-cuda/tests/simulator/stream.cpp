@@ -42,18 +42,21 @@ void Queue::run_until(uint64_t point) {
   for (; done < point; ++done) {
     pending.front().run();
     pending.pop_front();
+    --context.unfinished_work;
   }
 }
 
 void Stream::push(Queue::Work work) {
   queue->pending.push_back(std::move(work));
+  ++queue->context.unfinished_work;
   busy.insert(queue);
   run_what_needs_no_waiter();
 }
 
 API cuStreamCreate(Stream** stream, unsigned flags) {
   require(flags == 1, "streams are non-blocking");
-  *stream = Call().create(new Stream{std::make_shared<Queue>()});
+  Call call;
+  *stream = call.create(new Stream{std::make_shared<Queue>(Queue{call.context})});
   return SUCCESS;
 }
 
