@@ -1,8 +1,6 @@
 //! One copy of NVRTC. cudarc cannot be told which file to load, so its functions are bound here.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
@@ -147,14 +145,23 @@ fn load_builtins(nvrtc_function: *const c_void, version: Version) -> Result<(), 
 }
 
 /// The library that holds a function.
+#[cfg(unix)]
 fn file_of(function: *const c_void) -> Option<PathBuf> {
-    let mut info = MaybeUninit::uninit();
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+
+    let mut info = std::mem::MaybeUninit::uninit();
     // SAFETY: on success `dladdr` has filled in `info`, with the name of a library that stays loaded.
     let name = unsafe {
         (libc::dladdr(function, info.as_mut_ptr()) != 0).then_some(())?;
         CStr::from_ptr(info.assume_init().dli_fname)
     };
     Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+#[cfg(not(unix))]
+fn file_of(_: *const c_void) -> Option<PathBuf> {
+    None
 }
 
 fn open(file: &Path) -> Result<&'static Library, String> {
