@@ -34,7 +34,7 @@ list_cases!("attention":
 );
 
 /// Runs a problem, and holds it to the reference. The seed chooses the place, and mask or plan.
-fn solve(
+pub(super) fn solve(
     device: &Device,
     problem: &Problem,
     arrangement: Arrangement,
@@ -58,7 +58,7 @@ fn shared(offset: Offset) -> Option<Diagonal> {
     Some(Diagonal::Shared(offset))
 }
 
-fn causal(offset: Offset) -> MaskParts {
+pub(super) fn causal(offset: Offset) -> MaskParts {
     MaskParts { causal: true, offset: shared(offset), ..Default::default() }
 }
 
@@ -369,7 +369,7 @@ fn a_plan_covers_exactly_the_kept_pairs(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn check_plan(device: &Device, problem: &Problem, seed: u64) -> Outcome {
+pub(super) fn check_plan(device: &Device, problem: &Problem, seed: u64) -> Outcome {
     let built =
         Staged::new(problem, device, Place::Device, Arrangement::Scattered(seed))?.plan()?;
     let (layout, memory) = inspected(built.inspect())?;
