@@ -54,7 +54,7 @@ impl Launcher for Cuda {
     }
 
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
-        let [] = settings.values([])?;
+        settings.values([hashaccel_gpu::LIMITS_SETTING])?;
         let cuda = Self::new(Driver::shared()?, ordinal)?;
         let description = cuda.context.device.description();
         Ok((cuda, description))

@@ -59,7 +59,7 @@ impl Launcher for Vulkan {
     }
 
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
-        let [] = settings.values([])?;
+        settings.values([hashaccel_gpu::LIMITS_SETTING])?;
         let vulkan = Self::new(Driver::shared()?, ordinal)?;
         let description = vulkan.context.device.description();
         Ok((vulkan, description))

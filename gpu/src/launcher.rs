@@ -29,8 +29,8 @@ pub trait Launcher: Send + Sync + 'static {
     where
         Self: Sized;
 
-    /// As [`Backend::open`](hashaccel_core::Backend::open). [`Gpu`](crate::Gpu) takes its own
-    /// setting out first, and adds its own variant afterwards.
+    /// As [`Backend::open`](hashaccel_core::Backend::open). It allows
+    /// [`LIMITS_SETTING`](crate::LIMITS_SETTING), which [`Gpu`](crate::Gpu) reads and lists.
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)>
     where
         Self: Sized;

@@ -23,6 +23,9 @@ use crate::plan::Plan;
 use crate::stream::{Passes, Stream};
 use crate::table::Table;
 
+/// The key of the setting that [`Gpu`] reads.
+pub const LIMITS_SETTING: &str = "limits";
+
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
     default_stream: Arc<Stream>,
@@ -45,16 +48,16 @@ impl<L: Launcher> Backend for Gpu<L> {
     }
 
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
-        let is_ours = |setting: &&str| setting.split('=').next() == Some("limits");
-        let (ours, theirs): (Vec<_>, Vec<_>) = settings.0.split('/').partition(is_ours);
-        let small = match Settings(&ours.join("/")).values(["limits"])? {
+        let is_ours = |setting: &&str| setting.split('=').next() == Some(LIMITS_SETTING);
+        let ours: Vec<_> = settings.0.split('/').filter(is_ours).collect();
+        let small = match Settings(&ours.join("/")).values([LIMITS_SETTING])? {
             [None] => false,
             [Some("small")] => true,
             [Some(other)] => {
                 return Err(error!(InvalidArgument, "`limits` is `{other}`; it may be `small`"));
             }
         };
-        let (launcher, description) = L::open(ordinal, Settings(&theirs.join("/")))?;
+        let (launcher, description) = L::open(ordinal, settings)?;
         let sizes = if small { Sizes::SMALL } else { Sizes::USUAL };
         let device = Device::new(Box::new(launcher), description.class, sizes)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
