@@ -22,7 +22,7 @@ pub struct Sizes {
 
 impl Sizes {
     pub const USUAL: Self =
-        Self { groups: 1 << 20, chunk_rows: 1 << 22, attention_groups: 2048, attention_tiles: 64 };
+        Self { groups: 1 << 20, chunk_rows: 1 << 22, attention_groups: 2048, attention_tiles: 32 };
     pub const SMALL: Self =
         Self { groups: 23, chunk_rows: 4001, attention_groups: 29, attention_tiles: 2 };
 }

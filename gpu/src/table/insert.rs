@@ -128,15 +128,17 @@ impl Table {
             limit: if self.spec.fixed { self.storage.layout.capacity } else { u64::MAX },
             faults: op.faults,
         };
+        if undo.is_none() {
+            self.raise_bound(rows);
+        }
         // SAFETY: the table's memory, the scratch, and these rows of the operation's arrays.
         unsafe {
             passes.launch(&self.widths(), rows.groups(), &elect)?;
             passes.launch(&[], rows.groups(), &count)?;
             passes.launch(&[], groups_for(rows.groups()), &rank)?;
         }
-        match undo {
-            Some(undo) => self.make_room(passes, rows, op.rows - rows.first, undo)?,
-            None => self.raise_bound(rows),
+        if let Some(undo) = undo {
+            self.make_room(passes, rows, op.rows - rows.first, undo)?;
         }
         for claim_word in self.claim_words() {
             let place = kernels::Place {
