@@ -8,10 +8,9 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use hashaccel_core::table::BUCKET_BYTES;
 use parking_lot::Mutex;
 
-use super::Table;
+use super::{ROWS_PER_THREAD, Table};
 use super::insert::Batch;
 use super::kernel::{Insertion, Lookup, NEW, Owners, SPILLED, prefetch};
 use super::rows::{Bits, Column, Rows, zero_bytes};
@@ -54,9 +53,9 @@ impl Stages {
 
     /// A stage per thread, unless the memory for them cannot be had.
     pub fn shared(scratch: &mut Option<Memory>, threads: usize) -> Option<Self> {
-        // Long enough that threads seldom wait for each other, with at most 4M rows in all.
+        // A stage stays in its core's cache, unless so many owners would leave its cells too short.
         let count = threads.min(Owners::MOST);
-        let rows = ((1 << 22) / count).min(1 << 16) / BUCKET_BYTES * BUCKET_BYTES;
+        let rows = (count << 11).clamp(ROWS_PER_THREAD, 1 << 16);
         if scratch.is_none() {
             *scratch = Memory::zeroed((count * Self::bytes(rows)) as u64).ok();
         }
@@ -86,6 +85,8 @@ impl Stages {
 #[repr(align(64))]
 struct Header {
     selected: usize,
+    /// Whether that is every row, in which case they are not listed.
+    all: bool,
     added: AtomicUsize,
     /// Where each cell ends.
     ends: [u32; Owners::MOST],
@@ -93,6 +94,7 @@ struct Header {
 
 /// Its methods are the steps of a chunk, in order. They are unsafe because each needs the steps
 /// before it to be done, on every thread, with the same `batch`: the stage's own rows.
+#[derive(Clone, Copy)]
 pub struct Stage {
     header: *mut Header,
     /// The selected rows, in order.
@@ -124,8 +126,9 @@ impl Stage {
             } else if rows.mask.address != 0 {
                 batch.ids.fill(rows.len, 0xff);
             }
-            let mut count = 0;
-            for start in (0..rows.len).step_by(64) {
+            let all = !look_first && rows.mask.address == 0;
+            let mut count = if all { rows.len } else { 0 };
+            for start in (count..rows.len).step_by(64) {
                 let len = (rows.len - start).min(64);
                 let absent = if look_first { zero_bytes(self.owners.at(start), len) } else { !0 };
                 let bits = rows.kept(start, len) & absent;
@@ -138,7 +141,7 @@ impl Stage {
                 }
                 count += bits.count_ones() as usize;
             }
-            (*self.header).selected = count;
+            ((*self.header).selected, (*self.header).all) = (count, all);
             (&raw mut (*self.header).added).write(AtomicUsize::new(0));
         }
     }
@@ -152,7 +155,7 @@ impl Stage {
     #[inline(always)]
     pub unsafe fn row(&self, index: usize) -> usize {
         // SAFETY: the caller's promise.
-        unsafe { self.selected.with_width(4).read(index) as usize }
+        unsafe { if (*self.header).all { index } else { self.selected.with_width(4).read(index) as usize } }
     }
 
     #[inline(always)]
@@ -165,38 +168,52 @@ impl Stage {
     pub unsafe fn distribute(&self, table: &Table, batch: &Batch, division: Owners) {
         // SAFETY: the caller's promise. Each byte of `owners` is written before it is borrowed.
         unsafe {
-            let (len, positions) = (self.len(), self.positions.with_width(4));
+            let len = self.len();
+            self.owners.fill(len, 0);
+            let owners = std::slice::from_raw_parts_mut(self.owners.at(0), len);
             let mut next = [0u32; Owners::MOST];
-            if division.count == 1 {
-                (0..len).for_each(|index| positions.write(index, index as u64));
-                next[0] = len as u32;
-            } else {
+            if division.count > 1 {
                 let mut keys = batch.rows.keys;
                 if len < batch.rows.len {
                     (0..len).for_each(|index| self.keys.write(index, keys.read(self.row(index))));
                     keys = self.keys;
                 }
-                self.owners.fill(len, 0);
-                let owners = std::slice::from_raw_parts_mut(self.owners.at(0), len);
                 (table.kernels.route)(&table.store.view, division, keys, owners);
                 owners.iter().for_each(|&owner| next[owner as usize] += 1);
                 let mut start = 0;
                 next.iter_mut().for_each(|next| start += std::mem::replace(next, start));
-                for (index, &owner) in owners.iter().enumerate() {
-                    positions.write(index, next[owner as usize].into());
-                    next[owner as usize] += 1;
-                }
             }
+            let scatter = match (batch.rows.keys.width, batch.values.width) {
+                (4, 0) => Self::scatter::<4, 0>,
+                (4, 4) => Self::scatter::<4, 4>,
+                (4, _) => Self::scatter::<4, 8>,
+                (_, 0) => Self::scatter::<8, 0>,
+                (_, 4) => Self::scatter::<8, 4>,
+                (_, _) => Self::scatter::<8, 8>,
+            };
+            scatter(*self, *batch, owners, &mut next);
             (&raw mut (*self.header).ends).write(next);
-            for (from, to) in [(batch.rows.keys, self.keys), (batch.values, self.payloads)] {
-                let scatter = |width: usize| {
-                    let (from, to) = (from.with_width(width), to.with_width(width));
-                    (0..len).for_each(|i| to.write(self.position(i), from.read(self.row(i))));
-                };
-                match (from.is_some(), from.width) {
-                    (false, _) => {}
-                    (true, 4) => scatter(4),
-                    (true, _) => scatter(8),
+        }
+    }
+
+    /// Copies each selected row to the `next` position of its owner.
+    unsafe fn scatter<const K: usize, const V: usize>(
+        self,
+        batch: Batch,
+        owners: &[u8],
+        next: &mut [u32; Owners::MOST],
+    ) {
+        let (keys, values) = (batch.rows.keys.with_width(K), batch.values.with_width(V));
+        for (index, &owner) in owners.iter().enumerate() {
+            let position = next[owner as usize] as usize;
+            next[owner as usize] += 1;
+            // SAFETY: the caller's promise.
+            unsafe {
+                let row = self.row(index);
+                self.positions.with_width(4).write(index, position as u64);
+                self.keys.with_width(K).write(position, keys.read(row));
+                if V > 0 {
+                    self.payloads.with_width(V).write(position, values.read(row));
                 }
             }
         }
