@@ -148,9 +148,9 @@ impl<'a> RawArray<'a> {
         Self { driver: Some(driver), address, bytes, borrow: PhantomData }
     }
 
-    /// Its size.
-    pub fn bytes(&self) -> u64 {
-        self.bytes
+    /// No bytes, on the stream's device, so that a call does not wait on their account.
+    pub fn empty(stream: &'a Stream) -> Self {
+        Self::device(stream.driver(), 0, 0)
     }
 
     /// A part of it. Errors call the array `name`.

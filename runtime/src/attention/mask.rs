@@ -95,10 +95,10 @@ impl<'a> Mask<'a> {
     /// The ids need not be sorted, and those of an [`Index`](crate::Index) fit as they are.
     pub fn segments<I: Id, P: Place, J: Id, Q: Place>(
         self,
-        q_ids: impl Into<Tensor<'a, I, P>>,
-        kv_ids: impl Into<Tensor<'a, J, Q>>,
+        q_segments: impl Into<Tensor<'a, I, P>>,
+        kv_segments: impl Into<Tensor<'a, J, Q>>,
     ) -> Self {
-        Self(RawMask { segments: Some((integers(q_ids), integers(kv_ids))), ..self.0 })
+        Self(RawMask { segments: Some((integers(q_segments), integers(kv_segments))), ..self.0 })
     }
 
     /// Keeps the pairs that are true in an array, which broadcasts from
@@ -137,8 +137,8 @@ impl<'a> RawMask<'a> {
         mask.q_lengths = parts.lengths("q_lengths", self.q_lengths, queries)?;
         mask.kv_lengths = parts.lengths("kv_lengths", self.kv_lengths, keys)?;
         if let Some((q_ids, kv_ids)) = self.segments {
-            mask.q_segments = parts.per_position("q_ids", q_ids, queries)?;
-            mask.kv_segments = parts.per_position("kv_ids", kv_ids, keys)?;
+            mask.q_segments = parts.per_position("q_segments", q_ids, queries)?;
+            mask.kv_segments = parts.per_position("kv_segments", kv_ids, keys)?;
         }
         let mut dense = [0, 1, 0, 0];
         if let Some(keep) = self.keep {

@@ -59,9 +59,15 @@ impl Plan {
 
     /// Waits for the plan, and counts its tiles.
     pub fn tiles(&self) -> Result<Tiles> {
+        self.tiles_on(&self.stream)
+    }
+
+    #[doc(hidden)]
+    pub fn tiles_on(&self, stream: &Stream) -> Result<Tiles> {
+        check_device("the plan", self.stream.driver(), stream)?;
         // SAFETY: the plan is alive and built.
         let count =
-            unsafe { self.stream.submit(CountTiles { plan: self.handle, ..Default::default() })? };
+            unsafe { stream.submit(CountTiles { plan: self.handle, ..Default::default() })? };
         let CountTiles { tile_queries, tile_keys, empty, partial, full, bytes, .. } = count;
         Ok(Tiles { queries: tile_queries, keys: tile_keys, empty, partial, full, bytes })
     }

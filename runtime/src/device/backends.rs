@@ -173,7 +173,9 @@ impl Backends {
         Ok(Device { stream: Stream { queue }, passed_over: Arc::default() })
     }
 
-    fn open_fastest(&self) -> Result<Device> {
+    /// Opens what `auto` does without `HASHACCEL_DEVICE`.
+    #[doc(hidden)]
+    pub fn open_fastest(&self) -> Result<Device> {
         let mut passed_over = Vec::new();
         for backend in OURS {
             match self.open_if_fit(backend) {

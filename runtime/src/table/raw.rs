@@ -182,7 +182,7 @@ impl RawTable {
             on_duplicate: if any { op::OnDuplicate::ANY } else { op::OnDuplicate::FIRST },
             id_type,
             ids,
-            new: batch.data("new", options.new, 1, Access::Write)?,
+            new: batch.data("is_new", options.new, 1, Access::Write)?,
             refused: batch.data("refused", options.refused, 1, Access::Write)?,
             ..Default::default()
         };

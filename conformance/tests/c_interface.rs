@@ -1,0 +1,120 @@
+//! The C header, and C programs built against `libhashaccel.so` and run on every device present.
+
+mod common;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use common::{built, library, trial};
+use hashaccel_conformance::{Outcome, Stop, require, required, targets};
+use libtest_mimic::Arguments;
+
+fn ffi() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../ffi")
+}
+
+/// What a command printed, if it succeeded or failed as expected.
+fn run(command: &mut Command, succeeds: bool) -> Outcome<String> {
+    let output = command.output().map_err(|cause| {
+        let reason = format!("{:?} did not start: {cause}", command.get_program());
+        if required().contains(&"cc".into()) { Stop::Failed(reason) } else { Stop::Skipped(reason) }
+    })?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    require!(
+        output.status.success() == succeeds,
+        "{command:?} ended with {}:\n{text}",
+        output.status
+    );
+    require!(!text.contains("Vulkan validation:"), "{text}");
+    Ok(text)
+}
+
+/// Builds a program in `folder`, which loads the library from `libraries`.
+fn compile(compiler: &str, source: &str, folder: &Path, libraries: &Path) -> Outcome<Command> {
+    let program = folder.join("program");
+    let mut command = Command::new(compiler);
+    command
+        .args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-O2"])
+        .arg(ffi().join(source));
+    command.arg("-I").arg(ffi().join("include")).arg("-L").arg(libraries).args([
+        "-lhashaccel",
+        "-lm",
+        "-o",
+    ]);
+    run(command.arg(&program), true)?;
+    let mut command = Command::new(program);
+    command.env("LD_LIBRARY_PATH", libraries).env_remove("HASHACCEL_PLUGIN_PATH");
+    Ok(command)
+}
+
+fn the_header_is_current() -> Outcome {
+    let config = cbindgen::Config::from_root_or_default(ffi());
+    let builder = cbindgen::Builder::new().with_config(config).with_src(ffi().join("src/lib.rs"));
+    let (mut generated, path) = (Vec::new(), ffi().join("include/hashaccel.h"));
+    builder.generate().unwrap().write(&mut generated);
+    if std::env::var_os("HASHACCEL_WRITE_HEADER").is_some() {
+        std::fs::write(&path, &generated).unwrap();
+    }
+    require!(
+        std::fs::read(&path).is_ok_and(|committed| committed == generated),
+        "hashaccel.h is stale; run this test with HASHACCEL_WRITE_HEADER=1"
+    );
+    Ok(())
+}
+
+fn the_header_compiles_as_cpp(compiler: &str) -> Outcome {
+    let flags =
+        ["-x", "c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only"];
+    run(Command::new(compiler).args(flags).arg(ffi().join("include/hashaccel.h")), true).map(drop)
+}
+
+fn a_device_vanishes_with_its_plugin_file() -> Outcome {
+    let [installed, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (installed, elsewhere, plugin) =
+        (installed.path(), elsewhere.path(), library("hashaccel_cpu"));
+    for file in [&library("hashaccel"), &plugin] {
+        std::fs::copy(built().join(file), installed.join(file)).unwrap();
+    }
+    let mut example = compile("gcc", "examples/orders.c", installed, installed)?;
+    run(example.arg("cpu"), true)?;
+
+    // Nor is it found in the working directory, even through an empty entry of the path.
+    std::fs::rename(installed.join(&plugin), elsewhere.join(&plugin)).unwrap();
+    let text = run(example.current_dir(elsewhere).env("HASHACCEL_PLUGIN_PATH", ":"), false)?;
+    require!(text.contains(&format!("the plugin {plugin} is in none of the folders")), "{text}");
+
+    // The path comes before the library's own folder.
+    std::fs::write(installed.join(&plugin), "not a library").unwrap();
+    require!(run(&mut example, false)?.contains("does not load"), "a damaged plugin was not named");
+    run(example.env("HASHACCEL_PLUGIN_PATH", elsewhere), true).map(drop)
+}
+
+fn main() -> ExitCode {
+    let mut trials = vec![
+        trial("the_header_is_current".into(), the_header_is_current),
+        trial(
+            "a_device_vanishes_with_its_plugin_file".into(),
+            a_device_vanishes_with_its_plugin_file,
+        ),
+    ];
+    let targets = targets(&common::plugins());
+    for compiler in ["gcc", "clang"] {
+        trials.push(trial(format!("{compiler} the_header_compiles_as_cpp"), || {
+            the_header_compiles_as_cpp(compiler)
+        }));
+        for (target, source) in targets
+            .iter()
+            .flat_map(|target| [(target, "examples/orders.c"), (target, "tests/interface.c")])
+        {
+            let device = target.device.clone().map(|device| device.name().to_owned());
+            trials.push(trial(format!("{compiler} {source} {}", target.name), move || {
+                let folder = tempfile::tempdir().unwrap();
+                let text =
+                    run(compile(compiler, source, folder.path(), &built())?.arg(device?), true)?;
+                require!(text.contains("all right"), "{text}");
+                Ok(())
+            }));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
