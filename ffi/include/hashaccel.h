@@ -1,0 +1,561 @@
+/* hashaccel: bulk hash tables, and attention with any mask and bias, on CUDA, Vulkan and the CPU.
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ * Generated from the Rust source by cbindgen; do not edit.
+ *
+ * Conventions
+ *
+ * - A call that can fail returns a hashaccel_status, and hashaccel_last_error() has its message.
+ *   A refused call changes nothing and writes no output. HASHACCEL_TABLE_FULL is no refusal.
+ * - A struct with a `size` field must have it set to the struct's size. Zero every other field
+ *   first: zero means the default, and where zero is a legal value a flag says that it was given.
+ *   Later releases add fields only at the end. A pointer to options may be NULL for the defaults.
+ * - Every call names a stream. If all of its arrays are buffers it only queues work, and a fault
+ *   that only the device can see is returned by the stream's next wait. If any is host memory, it
+ *   waits and reports at once.
+ * - An output must not overlap any other array of its call.
+ * - Handles are opaque and may be used from several threads. Each is destroyed once, in any order,
+ *   even with work still queued. Destroying NULL does nothing.
+ */
+
+#ifndef HASHACCEL_H
+#define HASHACCEL_H
+
+#include <stdint.h>
+
+// IEEE single precision.
+#define HASHACCEL_F32 1
+
+// IEEE half precision.
+#define HASHACCEL_F16 2
+
+// The upper half of a float.
+#define HASHACCEL_BF16 3
+
+// int32_t.
+#define HASHACCEL_I32 4
+
+// int64_t.
+#define HASHACCEL_I64 5
+
+// A byte, true unless it is zero.
+#define HASHACCEL_BOOL 6
+
+// For hashaccel_tensor.flags: `strides` and `start` are given.
+#define HASHACCEL_TENSOR_STRIDED 1
+
+// For hashaccel_attention_options.flags: `scale` is given.
+#define HASHACCEL_ATTENTION_SCALE 1
+
+// The host's own processors, which use host arrays with no copy.
+#define HASHACCEL_DEVICE_CPU 1
+
+// Graphics or compute hardware.
+#define HASHACCEL_DEVICE_GPU 2
+
+// A GPU driver that runs on the host's processors, such as lavapipe.
+#define HASHACCEL_DEVICE_SOFTWARE_GPU 3
+
+// For hashaccel_mask.flags: keeps j <= i + offset.
+#define HASHACCEL_MASK_CAUSAL 1
+
+// For hashaccel_mask.flags: keeps j >= i + offset - window_left.
+#define HASHACCEL_MASK_WINDOW_LEFT 2
+
+// For hashaccel_mask.flags: keeps j <= i + offset + window_right.
+#define HASHACCEL_MASK_WINDOW_RIGHT 4
+
+// The offset is 0: the first query is at the first key.
+#define HASHACCEL_OFFSET_TOP_LEFT 1
+
+// The offset is each entry's KV length minus its query length: the last query is at the last key.
+#define HASHACCEL_OFFSET_BOTTOM_RIGHT 2
+
+// The offset is hashaccel_mask.offset.
+#define HASHACCEL_OFFSET_NUMBER 3
+
+// The offsets are hashaccel_mask.offsets.
+#define HASHACCEL_OFFSET_PER_ENTRY 4
+
+// A table of keys alone.
+#define HASHACCEL_SET 1
+
+// A table with a value for each key.
+#define HASHACCEL_MAP 2
+
+// A table with an id for each key: 0, 1, 2, ... in order of first appearance.
+#define HASHACCEL_INDEX 3
+
+// For hashaccel_table_options.flags: the table refuses new keys when it is full, and does not grow.
+#define HASHACCEL_TABLE_FIXED 1
+
+// For hashaccel_table_options.flags: `seed` is given. Otherwise the table draws its own.
+#define HASHACCEL_TABLE_SEEDED 2
+
+// For hashaccel_rows.flags: `mask` is an Arrow validity bitmap, lowest bit first.
+#define HASHACCEL_ROWS_BITMAP 1
+
+// The first row of a new key is the one reported as new, and its value is stored.
+#define HASHACCEL_ON_DUPLICATE_FIRST 0
+
+// Any one row of a new key is, which can be faster. An index takes this as FIRST.
+#define HASHACCEL_ON_DUPLICATE_ANY 1
+
+// For hashaccel_find_options.flags: `missing_id` is given.
+#define HASHACCEL_FIND_MISSING_ID 1
+
+// Memory on a device.
+typedef struct hashaccel_buffer hashaccel_buffer;
+
+// An open CPU or GPU.
+typedef struct hashaccel_device hashaccel_device;
+
+// The devices that opened, and the reason for each device or backend that did not.
+typedef struct hashaccel_device_list hashaccel_device_list;
+
+// A mask compiled for one device, to share between calls. It does not refer to the mask's arrays.
+typedef struct hashaccel_plan hashaccel_plan;
+
+// A queue of work on a device, run in order. Calls on one table or plan keep their order across
+// streams. Before one stream uses a buffer that another has work on, wait for the other.
+typedef struct hashaccel_stream hashaccel_stream;
+
+// A set, a map or an index. Lookups on it may overlap, and calls that change it take turns.
+typedef struct hashaccel_table hashaccel_table;
+
+// Bytes in a buffer or in host memory. All zero means that the array is not given.
+typedef struct hashaccel_array {
+  // The buffer, or NULL for host memory.
+  const struct hashaccel_buffer *buffer;
+  // The host memory, which must be writable if the array is an output; or NULL for a buffer.
+  const void *host;
+  // The array's first byte, from the start of either.
+  uint64_t offset;
+  // The array's length in bytes.
+  uint64_t bytes;
+} hashaccel_array;
+
+// Zero for success, or what went wrong. Later releases may add codes.
+typedef int32_t hashaccel_status;
+
+// An array with a type and a shape. All zero means that the tensor is not given.
+//
+// For attention the axes are [batch, head, position, feature], and fewer name the last ones.
+typedef struct hashaccel_tensor {
+  // The memory, aligned for the type. Without strides the tensor fills it, last axis fastest.
+  struct hashaccel_array array;
+  // HASHACCEL_F32, or another of the types.
+  uint32_t dtype;
+  // The number of axes, up to 4.
+  uint32_t rank;
+  // The size of each axis.
+  uint64_t shape[4];
+  // The elements from one index to the next on each axis: any numbers, for an input.
+  int64_t strides[4];
+  // The element of the array at which every index is 0.
+  uint64_t start;
+  // HASHACCEL_TENSOR_STRIDED, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_tensor;
+
+// The pairs of query i and key j to keep: those that all of the given parts keep.
+//
+// Integer tensors are HASHACCEL_I64 or HASHACCEL_I32, and their batch may be 1. What is masked has
+// no effect on the output, even NaN, and a query with no key gives zeros.
+typedef struct hashaccel_mask {
+  // The size of this struct.
+  uint64_t size;
+  // Any of HASHACCEL_MASK_CAUSAL, _WINDOW_LEFT and _WINDOW_RIGHT.
+  uint32_t flags;
+  // One of the HASHACCEL_OFFSET_ values. Each of the flags needs one, unless there are as many
+  // queries as keys, and no lengths.
+  uint32_t offset_kind;
+  // For HASHACCEL_OFFSET_NUMBER.
+  int64_t offset;
+  // For HASHACCEL_MASK_WINDOW_LEFT.
+  uint64_t window_left;
+  // For HASHACCEL_MASK_WINDOW_RIGHT.
+  uint64_t window_right;
+  // [batch], for HASHACCEL_OFFSET_PER_ENTRY.
+  struct hashaccel_tensor offsets;
+  // [batch]: keeps i < q_lengths. In a buffer, one out of range counts as 0 and is a fault.
+  struct hashaccel_tensor q_lengths;
+  // [batch]: keeps j < kv_lengths, likewise.
+  struct hashaccel_tensor kv_lengths;
+  // [batch, queries]: keeps the pairs whose ids are equal and not negative.
+  struct hashaccel_tensor q_segments;
+  // [batch, keys], given together with q_segments.
+  struct hashaccel_tensor kv_segments;
+  // HASHACCEL_BOOL, broadcast from [batch or 1, heads or KV heads or 1, queries or 1, keys].
+  struct hashaccel_tensor keep;
+} hashaccel_mask;
+
+// What is added to each score. Minus infinity masks its pair; any finite bias is only a number.
+typedef struct hashaccel_bias {
+  // The size of this struct.
+  uint64_t size;
+  // HASHACCEL_F32 or the queries' type, broadcast from
+  // [batch or 1, heads or KV heads or 1, queries or 1, keys].
+  struct hashaccel_tensor dense;
+} hashaccel_bias;
+
+// The inputs of attention. Q, K and V are all f32, all f16 or all bf16, and sums are in f32.
+typedef struct hashaccel_attention_inputs {
+  // The size of this struct.
+  uint64_t size;
+  // [batch, heads, queries, head size], with a head size of 1 to 256.
+  struct hashaccel_tensor q;
+  // [batch or 1, KV heads, keys, head size]. Head h uses KV head h / (heads / KV heads).
+  struct hashaccel_tensor k;
+  // [batch or 1, KV heads, keys, value size], with a value size of 1 to 256.
+  struct hashaccel_tensor v;
+  // The pairs to keep, or NULL.
+  const struct hashaccel_mask *mask;
+  // A compiled mask in its place, or NULL.
+  const struct hashaccel_plan *plan;
+  // What is added to the scores, or NULL.
+  const struct hashaccel_bias *bias;
+} hashaccel_attention_inputs;
+
+// The options of attention.
+typedef struct hashaccel_attention_options {
+  // The size of this struct.
+  uint64_t size;
+  // HASHACCEL_ATTENTION_SCALE, or 0.
+  uint32_t flags;
+  // The factor on each product of a query and a key. By default, 1 / sqrt(head size).
+  float scale;
+} hashaccel_attention_options;
+
+// The outputs of attention.
+typedef struct hashaccel_attention_outputs {
+  // The size of this struct.
+  uint64_t size;
+  // [batch, heads, queries, value size], in the queries' type or HASHACCEL_F32.
+  struct hashaccel_tensor out;
+} hashaccel_attention_outputs;
+
+// A device, or why it is absent. The text lives as long as the handle that it came from.
+typedef struct hashaccel_device_info {
+  // The size of this struct.
+  uint64_t size;
+  // Such as "vulkan:0"; or the backend's name, if it has no device.
+  const char *name;
+  // Its hardware and driver, for people. NULL if it is absent.
+  const char *label;
+  // The plugin file that its backend came from. NULL if it is absent.
+  const char *plugin;
+  // Why it is absent, and what to install. NULL if it opened.
+  const char *reason;
+  // The bytes of memory that it has, or 0 if that is unknown.
+  uint64_t memory;
+  // HASHACCEL_DEVICE_CPU, _GPU or _SOFTWARE_GPU. Zero if it is absent.
+  uint32_t kind;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_device_info;
+
+// The sizes of the calls that a plan is for.
+typedef struct hashaccel_plan_options {
+  // The size of this struct.
+  uint64_t size;
+  // The batch entries.
+  uint64_t batch;
+  // The query heads.
+  uint64_t heads;
+  // The heads of K and V.
+  uint64_t kv_heads;
+  // The queries of each entry.
+  uint64_t queries;
+  // The keys of each entry.
+  uint64_t keys;
+} hashaccel_plan_options;
+
+// A count of a plan's tiles. Batch entries and heads that share a mask are counted once.
+typedef struct hashaccel_plan_info {
+  // The size of this struct.
+  uint64_t size;
+  // The queries of one tile, which depend on the device and the release.
+  uint64_t tile_queries;
+  // The keys of one tile, likewise.
+  uint64_t tile_keys;
+  // The tiles that keep no pair, and are never loaded.
+  uint64_t empty_tiles;
+  // The tiles in which each pair is tested.
+  uint64_t partial_tiles;
+  // The tiles that need no test.
+  uint64_t full_tiles;
+  // The bytes of device memory that the plan owns.
+  uint64_t bytes;
+} hashaccel_plan_info;
+
+// How to make a table. Keys are compared as bytes, and no key or value is reserved.
+typedef struct hashaccel_table_options {
+  // The size of this struct.
+  uint64_t size;
+  // HASHACCEL_SET, HASHACCEL_MAP or HASHACCEL_INDEX.
+  uint32_t kind;
+  // Any of HASHACCEL_TABLE_FIXED and HASHACCEL_TABLE_SEEDED.
+  uint32_t flags;
+  // The bytes of a key: 4 or 8.
+  uint64_t key_bytes;
+  // For a map, the bytes of a value: 4 or 8.
+  uint64_t value_bytes;
+  // The distinct keys that it takes without growing. It is not rounded up.
+  uint64_t capacity;
+  // The share of slots in use at capacity, up to 0.95. By default 0.8, or less for a small table.
+  double load;
+  // The seed of its hash, which changes no answer.
+  uint64_t seed;
+} hashaccel_table_options;
+
+// A batch, which acts as if its rows ran one at a time, in order.
+//
+// Keys and values in a buffer start at a multiple of their width. On the host they may lie anywhere.
+typedef struct hashaccel_rows {
+  // The size of this struct.
+  uint64_t size;
+  // A key per row. Its length gives the number of rows.
+  struct hashaccel_array keys;
+  // To insert into a map, a value per row.
+  struct hashaccel_array values;
+  // Optional: a byte per row, which takes part unless that is zero. A masked row changes nothing,
+  // and reports not new, not found, value zero and id -1.
+  struct hashaccel_array mask;
+  // With HASHACCEL_ROWS_BITMAP, the bit of row 0.
+  uint64_t mask_first_bit;
+  // HASHACCEL_ROWS_BITMAP, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_rows;
+
+// The options of an insert.
+typedef struct hashaccel_insert_options {
+  // The size of this struct.
+  uint64_t size;
+  // HASHACCEL_ON_DUPLICATE_FIRST or _ANY. Neither changes a key that is already there.
+  uint32_t on_duplicate;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_insert_options;
+
+// The outputs of a batch, each optional, with an element per row. A flag is a byte, 0 or 1.
+typedef struct hashaccel_row_outputs {
+  // The size of this struct.
+  uint64_t size;
+  // From an insert: whether the row added its key.
+  struct hashaccel_array is_new;
+  // From an insert: whether a full, fixed table refused the row. All rows of a key share one fate.
+  struct hashaccel_array refused;
+  // From a find: whether the row's key is there.
+  struct hashaccel_array found;
+  // From a find in a map: the row's value.
+  struct hashaccel_array values;
+  // From an index: the row's id, or -1.
+  struct hashaccel_array ids;
+  // The type of `ids`: HASHACCEL_I64, which is the default, or HASHACCEL_I32.
+  uint32_t id_dtype;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_row_outputs;
+
+// The options of a find. They do not apply to masked rows.
+typedef struct hashaccel_find_options {
+  // The size of this struct.
+  uint64_t size;
+  // For a map, host memory with the value for a key that is not there, in place of zero.
+  const void *missing_value;
+  // For an index, the id for a key that is not there, in place of -1.
+  int64_t missing_id;
+  // HASHACCEL_FIND_MISSING_ID, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_find_options;
+
+// The size of a table.
+typedef struct hashaccel_table_info {
+  // The size of this struct.
+  uint64_t size;
+  // The keys that it holds.
+  uint64_t length;
+  // The keys that it takes without growing.
+  uint64_t capacity;
+  // The bytes of device memory that it owns.
+  uint64_t bytes;
+} hashaccel_table_info;
+
+// The call succeeded.
+#define HASHACCEL_OK 0
+
+// An argument is not allowed.
+#define HASHACCEL_INVALID_ARGUMENT 1
+
+// The device, or this release, lacks the feature or is past one of its limits.
+#define HASHACCEL_UNSUPPORTED 2
+
+// An allocation failed. Every table still holds what it held.
+#define HASHACCEL_OUT_OF_MEMORY 3
+
+// A fixed table refused some rows. Every output was still written.
+#define HASHACCEL_TABLE_FULL 4
+
+// The device, its driver or its plugin is absent or could not be opened.
+#define HASHACCEL_UNAVAILABLE 5
+
+// The device or its driver failed while working.
+#define HASHACCEL_DEVICE_FAILED 6
+
+// A fault in hashaccel or in a plugin.
+#define HASHACCEL_INTERNAL 7
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// An array in host memory.
+struct hashaccel_array hashaccel_host_array(const void *host, uint64_t bytes);
+
+// An array in a buffer.
+struct hashaccel_array hashaccel_buffer_array(const struct hashaccel_buffer *buffer,
+                                              uint64_t offset,
+                                              uint64_t bytes);
+
+// Makes a buffer on the stream's device, and queues setting it to zero.
+hashaccel_status hashaccel_buffer_create(const struct hashaccel_stream *stream,
+                                         uint64_t bytes,
+                                         struct hashaccel_buffer **buffer);
+
+// Copies from the host to a buffer, and waits.
+hashaccel_status hashaccel_buffer_write(const struct hashaccel_stream *stream,
+                                        struct hashaccel_buffer *buffer,
+                                        uint64_t offset,
+                                        const void *host,
+                                        uint64_t bytes);
+
+// Waits as hashaccel_stream_wait does, and copies from a buffer to the host.
+hashaccel_status hashaccel_buffer_read(const struct hashaccel_stream *stream,
+                                       const struct hashaccel_buffer *buffer,
+                                       uint64_t offset,
+                                       void *host,
+                                       uint64_t bytes);
+
+// Frees a buffer once the work queued on it is done.
+void hashaccel_buffer_destroy(struct hashaccel_buffer *buffer);
+
+// softmax(scale * q k' + bias) v, over the pairs that the mask keeps. `options` may be NULL.
+hashaccel_status hashaccel_attention_forward(const struct hashaccel_stream *stream,
+                                             const struct hashaccel_attention_inputs *inputs,
+                                             const struct hashaccel_attention_options *options,
+                                             const struct hashaccel_attention_outputs *outputs);
+
+// The library's version, such as "0.1.0".
+const char *hashaccel_version(void);
+
+// The message of the last call that failed on this thread, valid until the next one does. Never NULL.
+const char *hashaccel_last_error(void);
+
+// Adds a folder in which to look for plugins, for the devices opened from now on.
+//
+// The backend NAME is the file libhashaccel_NAME.so. It is loaded when first needed: from these
+// folders in order, then from those in HASHACCEL_PLUGIN_PATH, then from beside this library.
+hashaccel_status hashaccel_add_plugin_folder(const char *folder);
+
+// Tries to open every device of every backend, and lists the results.
+hashaccel_status hashaccel_device_list_create(struct hashaccel_device_list **list);
+
+// The number of entries in a list.
+uint64_t hashaccel_device_list_length(const struct hashaccel_device_list *list);
+
+// Describes one entry of a list.
+hashaccel_status hashaccel_device_list_get(const struct hashaccel_device_list *list,
+                                           uint64_t index,
+                                           struct hashaccel_device_info *info);
+
+// Frees a list.
+void hashaccel_device_list_destroy(struct hashaccel_device_list *list);
+
+// Opens "cpu", "vulkan" or "cuda", with an optional ":N" and settings, as in "cpu/threads=4".
+//
+// "auto" or NULL opens the device that HASHACCEL_DEVICE names, or else the fastest one present.
+hashaccel_status hashaccel_device_open(const char *name, struct hashaccel_device **device);
+
+// Describes an open device.
+hashaccel_status hashaccel_device_get_info(const struct hashaccel_device *device,
+                                           struct hashaccel_device_info *info);
+
+// The device's default stream, which is valid until this handle is destroyed. NULL for NULL.
+const struct hashaccel_stream *hashaccel_device_stream(const struct hashaccel_device *device);
+
+// Destroys the handle. The device closes once all that was made on it is gone too.
+void hashaccel_device_destroy(struct hashaccel_device *device);
+
+// Makes a stream, whose work may overlap that of the device's others.
+hashaccel_status hashaccel_stream_create(const struct hashaccel_device *device,
+                                         struct hashaccel_stream **stream);
+
+// Waits for the work queued so far, and returns a fault that it raised, once.
+hashaccel_status hashaccel_stream_wait(const struct hashaccel_stream *stream);
+
+// Destroys a stream. For a device's default stream it does nothing.
+void hashaccel_stream_destroy(struct hashaccel_stream *stream);
+
+// Compiles a mask, or NULL for one that keeps everything.
+hashaccel_status hashaccel_plan_create(const struct hashaccel_stream *stream,
+                                       const struct hashaccel_mask *mask,
+                                       const struct hashaccel_plan_options *options,
+                                       struct hashaccel_plan **plan);
+
+// Waits for a plan, and counts its tiles.
+hashaccel_status hashaccel_plan_get_info(const struct hashaccel_stream *stream,
+                                         const struct hashaccel_plan *plan,
+                                         struct hashaccel_plan_info *info);
+
+// Frees a plan once the work queued on it is done.
+void hashaccel_plan_destroy(struct hashaccel_plan *plan);
+
+// Makes an empty table on the stream's device.
+hashaccel_status hashaccel_table_create(const struct hashaccel_stream *stream,
+                                        const struct hashaccel_table_options *options,
+                                        struct hashaccel_table **table);
+
+// Adds a batch's keys. `options` and `outputs` may be NULL.
+//
+// After HASHACCEL_TABLE_FULL, reserving more and sending the refused rows again completes the job.
+hashaccel_status hashaccel_table_insert(const struct hashaccel_stream *stream,
+                                        struct hashaccel_table *table,
+                                        const struct hashaccel_rows *rows,
+                                        const struct hashaccel_insert_options *options,
+                                        const struct hashaccel_row_outputs *outputs);
+
+// Looks a batch's keys up. `options` may be NULL.
+hashaccel_status hashaccel_table_find(const struct hashaccel_stream *stream,
+                                      const struct hashaccel_table *table,
+                                      const struct hashaccel_rows *rows,
+                                      const struct hashaccel_find_options *options,
+                                      const struct hashaccel_row_outputs *outputs);
+
+// Raises the capacity, even of a fixed table, to `capacity` keys in all.
+hashaccel_status hashaccel_table_reserve(const struct hashaccel_stream *stream,
+                                         struct hashaccel_table *table,
+                                         uint64_t capacity);
+
+// Removes every key, and keeps the capacity.
+hashaccel_status hashaccel_table_clear(const struct hashaccel_stream *stream,
+                                       struct hashaccel_table *table);
+
+// Waits as hashaccel_stream_wait does, and gives the table's size.
+hashaccel_status hashaccel_table_get_info(const struct hashaccel_stream *stream,
+                                          const struct hashaccel_table *table,
+                                          struct hashaccel_table_info *info);
+
+// Frees a table once the work queued on it is done.
+void hashaccel_table_destroy(struct hashaccel_table *table);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* HASHACCEL_H */
