@@ -221,7 +221,8 @@ static void attention_takes_a_mask_a_plan_a_bias_and_strides(void) {
   in.bias = &bias;
   OK(FORWARD(NULL));
   HOLDS(near(got, 1, 3));
-  hashaccel_attention_options options = {.size = sizeof options, .flags = HASHACCEL_ATTENTION_SCALE};
+  hashaccel_attention_options options = {.size = sizeof options,
+                                         .flags = HASHACCEL_ATTENTION_SCALE};
   in.bias = NULL, k[2] = 50;
   OK(FORWARD(&options));
   HOLDS(near(got, 1.5f, 2.5f));
