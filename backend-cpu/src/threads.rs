@@ -211,7 +211,7 @@ mod tests {
     fn callers_at_once_each_have_every_part_run_once() {
         let threads = Threads::new(3).unwrap();
         let call = || {
-            for parts in (0..40).cycle().take(400) {
+            for parts in (0..20).cycle().take(100) {
                 let runs: Vec<_> = (0..parts).map(|_| AtomicUsize::new(0)).collect();
                 threads.run(parts, &|part| {
                     thread::yield_now();

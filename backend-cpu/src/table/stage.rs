@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::{ROWS_PER_THREAD, Table};
 use super::insert::Batch;
 use super::kernel::{Insertion, Lookup, NEW, Owners, SPILLED, prefetch};
 use super::rows::{Bits, Column, Rows, zero_bytes};
+use super::{ROWS_PER_THREAD, Table};
 use crate::memory::Memory;
 
 /// How many rows ahead the slots of ids are prefetched.
@@ -155,7 +155,13 @@ impl Stage {
     #[inline(always)]
     pub unsafe fn row(&self, index: usize) -> usize {
         // SAFETY: the caller's promise.
-        unsafe { if (*self.header).all { index } else { self.selected.with_width(4).read(index) as usize } }
+        unsafe {
+            if (*self.header).all {
+                index
+            } else {
+                self.selected.with_width(4).read(index) as usize
+            }
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,9 @@
 //! Every path against a model that takes one row at a time.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::collections::HashMap;
+use std::time::Duration;
 
 use fastrand::Rng;
 use hashaccel_core::op::{CreateTable, Find, Insert, RowMask, TableKind, fault};
@@ -119,7 +122,7 @@ impl<'a> Pair<'a> {
         let mut inputs =
             [Array::input(keys, spec.key_bytes as usize), Array::input(&values, width)];
         let mut outputs = [if index { width } else { 0 }, 1, 1].map(|w| self.output(rows, w));
-        let mut faults = 0;
+        let mut faults = 0u32;
         let op = Insert {
             rows: rows as u64,
             keys: inputs[0].address(),
@@ -208,7 +211,7 @@ impl<'a> Pair<'a> {
 fn every_kernel_matches_the_model() {
     for cpu in Isa::available().map(|isa| cpu(isa, 1)) {
         for shape in SHAPES {
-            for (capacity, load) in [(0, 0.0), (140, 0.95), (5000, 0.95)] {
+            for (capacity, load) in [(0, 0.0), (140, 0.95), (5000, 0.95), (5000, 0.01)] {
                 let op = CreateTable { load, ..create(shape, capacity) };
                 Pair::new(&cpu, op).exercise(&[1, 63, 64, 65, 129, 4000, 9001, 2], 5000);
             }
@@ -281,4 +284,49 @@ fn failed_growth_leaves_the_bytes_as_they_were() {
             }
         }
     }
+}
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+#[test]
+fn a_fixed_table_allocates_nothing_once_its_scratch_exists() {
+    // A thread registers with `parking_lot` when it first sleeps.
+    parking_lot::Condvar::new().wait_for(&mut parking_lot::Mutex::new(()).lock(), Duration::ZERO);
+    let cpu = best(3);
+    let op = CreateTable { flags: CreateTable::FIXED, ..create(SHAPES[1], 100_000) };
+    let (mut table, mut faults) = (Table::new(&cpu, &op).unwrap(), 0u32);
+    let keys: Vec<u64> = (0..200_000).collect();
+    let (keys, faults) = (keys.as_ptr() as u64, &raw mut faults as u64);
+    let mut allocations = |rows| {
+        let before = ALLOCATIONS.get();
+        // SAFETY: there are that many keys.
+        unsafe {
+            let op = Insert { rows, keys, faults, ..Default::default() };
+            insert::insert(&cpu, &mut table, &op).unwrap();
+            find::find(&cpu, &table, &Find { rows, keys, ..Default::default() });
+        }
+        ALLOCATIONS.get() - before
+    };
+    allocations(40_000);
+    assert_eq!([10, 200_000].map(allocations), [0, 0]);
+    assert_eq!(table.len, 100_000);
 }

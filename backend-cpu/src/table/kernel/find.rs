@@ -31,7 +31,7 @@ struct Seen {
     /// Of no meaning where the row has no slot.
     payloads: [u64; BLOCK],
     slots: [u8; BLOCK],
-    /// Zero if no key went on from the bucket. In a cached table it is the bucket's marks.
+    /// Zero only if the bucket is known to have no marks.
     passed: [u8; BLOCK],
 }
 
@@ -44,34 +44,24 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
     // The zero bucket holds nothing but the key 1, and is never full.
     let miss = Idle { bucket: view.bucket(view.layout.buckets()), key: 2 };
     let cached = view.layout.buckets() <= CACHED_BUCKETS;
+    let mut mostly_missed = false;
     // SAFETY: the caller's promise. Every bucket is the table's, and every row the job's.
     unsafe {
         block.load::<K>(view, &job.rows, 0, miss);
         block.prefetch();
         for start in (0..job.rows.len).step_by(BLOCK) {
             next.load::<K>(view, &job.rows, start + BLOCK, miss);
-            for group in block.groups() {
-                if cached {
-                    for i in group..group + GROUP {
-                        seen.look::<V, K, P>(block, i);
-                        seen.passed[i] = *view.marks_of(block.homes[i]);
-                    }
-                    continue;
-                }
-                // Marks cost a line of their own, so only a miss in a full bucket asks for them.
-                for (i, &ahead) in (group..).zip(block.ahead(next, group)) {
-                    prefetch(ahead as *const u8);
-                    let home = seen.look::<V, K, P>(block, i);
-                    let full = home.is_full();
-                    seen.passed[i] = full.into();
-                    prefetch_if(full & (seen.slots[i] == NO_SLOT), view.marks_of(home.0), home.0);
-                }
+            match (cached, mostly_missed) {
+                (false, _) => seen.look_far::<V, K, P>(view, block, next),
+                (true, false) => seen.look_for_hits::<V, K, P>(block),
+                (true, true) => seen.look_for_misses::<V, K, P>(view, block),
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
             seen.report::<P>(job, start, block);
             retry::<V, K, P>(view, job, &mut queue);
 
             let missed = V::equal_bytes(&seen.slots, NO_SLOT) & low_bits(block.len);
+            mostly_missed = missed.count_ones() as usize > BLOCK / 2;
             let mut marked = 0;
             for i in Bits(missed & !V::equal_bytes(&seen.passed, 0)) {
                 let marks = *view.marks_of(block.homes[i]);
@@ -88,18 +78,64 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
     }
 }
 
-/// Its methods need what [`find`] does.
+/// The three ways to look give the same answers. Its methods need what [`find`] does.
 impl Seen {
+    /// For a table out of cache. Marks cost a line of their own, so only a miss in a full bucket asks
+    /// for them.
     #[inline(always)]
-    unsafe fn look<V: Vector, const K: usize, const P: usize>(
+    unsafe fn look_far<V: Vector, const K: usize, const P: usize>(
         &mut self,
+        view: &View,
         block: &Block,
-        i: usize,
-    ) -> Bucket<K, P> {
-        let home = Bucket(block.homes[i]);
+        next: &Block,
+    ) {
+        for group in block.groups() {
+            for (i, &ahead) in (group..).zip(block.ahead(next, group)) {
+                prefetch(ahead as *const u8);
+                let home = Bucket::<K, P>(block.homes[i]);
+                // SAFETY: the caller's promise.
+                let (entry, full) = unsafe { (home.get::<V>(block.stored[i]), home.is_full()) };
+                ((self.slots[i], self.payloads[i]), self.passed[i]) = (entry, full.into());
+                prefetch_if(full & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
+            }
+        }
+    }
+
+    /// For a cached table in which most rows are found: marks are left to the few that are not.
+    #[inline(always)]
+    unsafe fn look_for_hits<V: Vector, const K: usize, const P: usize>(&mut self, block: &Block) {
+        self.passed = [1; BLOCK];
+        for group in block.groups() {
+            for i in group..group + GROUP {
+                let home = Bucket::<K, P>(block.homes[i]);
+                // SAFETY: the caller's promise.
+                (self.slots[i], self.payloads[i]) = unsafe { home.get::<V>(block.stored[i]) };
+            }
+        }
+    }
+
+    /// For a cached table in which most rows miss: payloads are left to the few that do not.
+    #[inline(always)]
+    unsafe fn look_for_misses<V: Vector, const K: usize, const P: usize>(
+        &mut self,
+        view: &View,
+        block: &Block,
+    ) {
         // SAFETY: the caller's promise.
-        (self.slots[i], self.payloads[i]) = unsafe { home.get::<V>(block.stored[i]) };
-        home
+        unsafe {
+            for group in block.groups() {
+                for i in group..group + GROUP {
+                    let home = Bucket::<K, P>(block.homes[i]);
+                    let (slot, marks) = (home.get::<V>(block.stored[i]).0, *view.marks_of(home.0));
+                    // Packing a group's bytes into a vector, as the compiler otherwise does, is slower.
+                    (&raw mut self.slots[i]).write_volatile(slot);
+                    (&raw mut self.passed[i]).write_volatile(marks);
+                }
+            }
+            for i in Bits(!V::equal_bytes(&self.slots, NO_SLOT) & low_bits(block.len)) {
+                self.payloads[i] = Bucket::<K, P>(block.homes[i]).get::<V>(block.stored[i]).1;
+            }
+        }
     }
 
     /// Writes the block's outputs. A later probe may overwrite a miss.

@@ -71,12 +71,15 @@ impl Block {
 
     #[inline(always)]
     unsafe fn hash(&mut self, view: &View, keys: Column, start: usize, len: usize) {
+        // In one loop, the multiplications would make a chain too long for a core to overlap.
         for i in 0..len {
             // SAFETY: the caller's promise.
             let key = unsafe { keys.read(start + i) };
-            let hash = view.hasher.hash(key);
-            let (home, stored) = view.layout.locate(key, hash);
-            (self.hashes[i], self.stored[i], self.homes[i]) = (hash, stored, view.bucket(home));
+            (self.stored[i], self.hashes[i]) = (key, view.hasher.hash(key));
+        }
+        for i in 0..len {
+            let (home, stored) = view.layout.locate(self.stored[i], self.hashes[i]);
+            (self.stored[i], self.homes[i]) = (stored, view.bucket(home));
         }
     }
 
