@@ -19,7 +19,7 @@ use super::vector::MOST_LANES;
 pub const MOST_PANELS: usize = 12;
 /// The words of features in one product. Their queries stay in the first-level cache, and shorter
 /// chains of sums round less.
-const DEPTH: usize = 64;
+const DEPTH: usize = 128;
 /// NaN as an operand of any format.
 const NAN: f32 = f32::from_bits(0x7fc0_7fc0);
 
@@ -182,9 +182,9 @@ impl<'a> Sweep<'a> {
         let first = self.keys.start + block * BLOCK;
         let count = (self.keys.end - first).min(BLOCK);
         let starts = |tensor: &Tensor| -> [Address; BLOCK] {
-            std::array::from_fn(|key| {
-                tensor.at([entry, self.kv_head, first + key.min(count - 1), 0])
-            })
+            let start = tensor.at([entry, self.kv_head, first, 0]);
+            let stride = tensor.strides[2] * tensor.dtype.bytes() as i64;
+            std::array::from_fn(|key| start.wrapping_add_signed(key.min(count - 1) as i64 * stride))
         };
         let (key_starts, value_starts) = (starts(&op.k), starts(&op.v));
         let keys = &mut self.buffers.keys[block * BLOCK..][..BLOCK];

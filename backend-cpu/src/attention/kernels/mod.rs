@@ -16,6 +16,8 @@ mod few;
 mod format;
 mod products;
 mod rows;
+#[cfg(target_arch = "x86_64")]
+mod scheduled;
 mod softmax;
 
 #[cfg(target_arch = "x86_64")]

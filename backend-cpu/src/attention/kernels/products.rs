@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use super::super::prefetch::fetch_near;
 use super::{BLOCK, Features, Format, Lanes, PANEL, PITCH, Prefetch, Vector};
+use crate::attention::prefetch::fetch_near;
 
 /// `result = result * carry + left × right`.
 pub struct Product<'a> {
@@ -91,7 +91,7 @@ unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
     steps: Steps,
     lane: usize,
 ) {
-    let (terms, right_step) = (product.right.len() / steps.right, steps.right * PANEL);
+    let terms = product.right.len() / steps.right;
     // SAFETY: the caller's promise.
     unsafe {
         for group in 0..product.result.len() / V::ROWS {
@@ -99,32 +99,16 @@ unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
             if lane == 0 && first_row.is_multiple_of(BLOCK) {
                 product.prefetch.step();
             }
-            let mut left =
+            let left =
                 product.left.as_ptr().cast::<f32>().add(product.first + first_row * steps.row);
-            let mut right = product.right.as_ptr().cast::<f32>().add(lane);
+            let right = product.right.as_ptr().cast::<f32>().add(lane);
             let mut sums = [[V::splat(0.0); N]; BLOCK];
-            let mut left_over = terms;
-            // Only whole panels are common enough to be worth the code.
-            if N == 3 {
-                left_over %= UNROLL;
-                let end = right.wrapping_add((terms - left_over) * right_step);
-                while right != end {
-                    if steps.left != 1 {
-                        // Each term of the values is on another cache line.
-                        for term in 2 * UNROLL..3 * UNROLL {
-                            fetch_near(left.wrapping_add(term * steps.left));
-                        }
-                    }
-                    let rights = aliases::<V>(right);
-                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 0);
-                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 1);
-                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 2);
-                    add_term::<V, F, N>(&mut sums, left, &rights, steps, 3);
-                    left = left.wrapping_add(UNROLL * steps.left);
-                    right = rights[0].wrapping_add(UNROLL * right_step);
-                }
+            // Only whole panels are common enough to be worth unrolled code.
+            let unrolled = if N == 3 { terms - terms % UNROLL } else { 0 };
+            if unrolled > 0 {
+                add_terms::<V, F, N>(&mut sums, left, right, steps, unrolled);
             }
-            for term in 0..left_over {
+            for term in unrolled..terms {
                 add_term::<V, F, N>(&mut sums, left, &[right; BLOCK], steps, term);
             }
 
@@ -144,6 +128,47 @@ unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
                 }
             }
         }
+    }
+}
+
+/// Adds a positive multiple of [`UNROLL`] terms to three vectors of every row.
+#[inline(always)]
+unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize>(
+    sums: &mut [[V; N]; BLOCK],
+    mut left: *const f32,
+    mut right: *const f32,
+    steps: Steps,
+    terms: usize,
+) {
+    let end = right.wrapping_add(terms * steps.right * PANEL);
+    #[cfg(target_arch = "x86_64")]
+    if (V::LANES, F::PACKED, N) == (16, 1, 3) {
+        // SAFETY: the caller's promise. Only AVX-512 has 16 lanes, and these are the steps for `f32`.
+        return unsafe {
+            let sums = &mut *(&raw mut *sums).cast();
+            match steps.left {
+                1 => super::scheduled::add_terms::<PITCH, 1>(sums, left, right, end),
+                _ => super::scheduled::add_terms::<1, PITCH>(sums, left, right, end),
+            }
+        };
+    }
+    while right != end {
+        if steps.left != 1 {
+            // Each term of the values is on another cache line.
+            for term in 2 * UNROLL..3 * UNROLL {
+                fetch_near(left.wrapping_add(term * steps.left));
+            }
+        }
+        let rights = aliases::<V>(right);
+        // SAFETY: the caller's promise.
+        unsafe {
+            add_term::<V, F, N>(sums, left, &rights, steps, 0);
+            add_term::<V, F, N>(sums, left, &rights, steps, 1);
+            add_term::<V, F, N>(sums, left, &rights, steps, 2);
+            add_term::<V, F, N>(sums, left, &rights, steps, 3);
+        }
+        left = left.wrapping_add(UNROLL * steps.left);
+        right = rights[0].wrapping_add(UNROLL * steps.right * PANEL);
     }
 }
 

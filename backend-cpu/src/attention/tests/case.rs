@@ -1,4 +1,4 @@
-//! The kernels against plain `f64`, on every instruction set, and on emulated `bf16` products.
+//! Random problems, their answers in plain `f64`, and a run of each on every set of kernels.
 
 use std::ops::Range;
 
@@ -7,28 +7,28 @@ use half::{bf16, f16};
 use hashaccel_core::op::Attend;
 use hashaccel_core::{Bias, DType, Mask, MaskShape, Tensor, plan};
 
-use super::call::Call;
-use super::kernels::Kernels;
-use super::{OwnedPlan, Spare};
+use crate::attention::call::Call;
+use crate::attention::kernels::Kernels;
+use crate::attention::{OwnedPlan, Spare};
 use crate::isa::Isa;
 use crate::threads::Threads;
 
 /// A tensor whose axes lie in a random order and direction, with NaN between its elements.
 #[derive(Clone)]
-struct Array {
+pub struct Array {
     words: Vec<u32>,
-    shape: [usize; 4],
+    pub shape: [usize; 4],
     /// Its address counts from the start of `words`.
     within: Tensor,
 }
 
-fn indices(shape: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
+pub fn indices(shape: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
     let [_, b, c, d] = shape;
     (0..shape.iter().product()).map(move |n| [n / d / c / b, n / d / c % b, n / d % c, n % d])
 }
 
 impl Array {
-    fn new(
+    pub fn new(
         random: &mut Rng,
         dtype: DType,
         shape: [usize; 4],
@@ -50,11 +50,11 @@ impl Array {
         array
     }
 
-    fn tensor(&mut self) -> Tensor {
+    pub fn tensor(&mut self) -> Tensor {
         Tensor { address: self.words.as_mut_ptr() as u64 + self.within.address, ..self.within }
     }
 
-    fn set(&mut self, index: [usize; 4], value: f32) {
+    pub fn set(&mut self, index: [usize; 4], value: f32) {
         let (at, words) = (self.within.at(index) as usize, &mut self.words[..]);
         match self.within.dtype {
             DType::F16 => bytemuck::cast_slice_mut(words)[at / 2] = f16::from_f32(value),
@@ -65,7 +65,7 @@ impl Array {
         }
     }
 
-    fn get(&self, index: [usize; 4]) -> f64 {
+    pub fn get(&self, index: [usize; 4]) -> f64 {
         let (at, words) = (self.within.at(index) as usize, &self.words[..]);
         match self.within.dtype {
             DType::F16 => bytemuck::cast_slice::<_, f16>(words)[at / 2].into(),
@@ -81,21 +81,21 @@ fn normal(random: &mut Rng) -> f32 {
     (-2.0 * (1.0 - random.f32()).ln()).sqrt() * (std::f32::consts::TAU * random.f32()).cos()
 }
 
-struct Case {
-    q: Array,
-    k: Array,
-    v: Array,
+pub struct Case {
+    pub q: Array,
+    pub k: Array,
+    pub v: Array,
     out: Array,
-    scale: f32,
-    bias: Option<Array>,
-    keep: Option<Array>,
-    lengths: Option<[Array; 2]>,
+    pub scale: f32,
+    pub bias: Option<Array>,
+    pub keep: Option<Array>,
+    pub lengths: Option<[Array; 2]>,
     /// The diagonals `j - i` that are kept.
-    band: Option<Range<i64>>,
+    pub band: Option<Range<i64>>,
 }
 
 impl Case {
-    fn plain(random: &mut Rng, dtype: DType, q: [usize; 4], v: [usize; 4]) -> Self {
+    pub fn plain(random: &mut Rng, dtype: DType, q: [usize; 4], v: [usize; 4]) -> Self {
         let out = if random.bool() { dtype } else { DType::F32 };
         Self {
             k: Array::new(random, dtype, [v[0], v[1], v[2], q[3]], normal),
@@ -110,7 +110,7 @@ impl Case {
         }
     }
 
-    fn random(seed: u64, queries: &[usize], keys: &[usize], sizes: &[usize]) -> Self {
+    pub fn random(seed: u64, queries: &[usize], keys: &[usize], sizes: &[usize]) -> Self {
         let random = &mut Rng::with_seed(seed);
         let pick = |random: &mut Rng, from: &[usize]| from[random.usize(..from.len())];
         let [batch, kv_heads, group, queries, keys, size, value_size] =
@@ -155,7 +155,7 @@ impl Case {
     }
 
     /// The bias of a pair, or minus infinity if it is masked.
-    fn bias_of(&self, [entry, head, query, key]: [usize; 4]) -> f64 {
+    pub fn bias_of(&self, [entry, head, query, key]: [usize; 4]) -> f64 {
         let dense = |array: &Array| {
             array.get([entry, head / (self.q.shape[1] / array.shape[1]), query, key])
         };
@@ -195,7 +195,7 @@ impl Case {
         out
     }
 
-    fn plan(&mut self, threads: &Threads) -> OwnedPlan {
+    pub fn plan(&mut self, threads: &Threads) -> OwnedPlan {
         let mut mask: Mask = bytemuck::Zeroable::zeroed();
         if let Some(band) = &self.band {
             mask.flags = Mask::LEFT | Mask::RIGHT;
@@ -222,7 +222,7 @@ impl Case {
     }
 
     /// The output from each set of kernels, after checking that the thread count changes no bit.
-    fn outputs(&mut self) -> Vec<(String, Array)> {
+    pub fn outputs(&mut self) -> Vec<(String, Array)> {
         static SPARE: std::sync::LazyLock<Spare> = std::sync::LazyLock::new(Spare::default);
         let threads = [1, 3].map(|count| Threads::new(count).unwrap());
         let plan = self.plan(&threads[1]);
@@ -271,7 +271,7 @@ impl Case {
         sets.into_iter().map(run).collect()
     }
 
-    fn check(&mut self, what: impl std::fmt::Debug) {
+    pub fn check(&mut self, what: impl std::fmt::Debug) {
         let want = self.reference();
         let tolerance = match self.q.within.dtype {
             DType::F16 => 1e-3,
@@ -290,79 +290,4 @@ impl Case {
             assert!(out.words == self.out.words, "{what:?}, {name}: wrote between the elements");
         }
     }
-}
-
-#[test]
-fn any_shape_layout_and_mask_matches_the_reference() {
-    let (queries, keys) = ([1, 2, 7, 17, 47, 48, 49, 100], [0, 1, 7, 8, 9, 33, 127, 128, 129, 280]);
-    for seed in 0..240 {
-        Case::random(seed, &queries, &keys, &[1, 3, 8, 16, 17, 40]).check(seed);
-    }
-}
-
-#[test]
-fn large_heads_match_the_reference() {
-    for seed in 0..30 {
-        Case::random(seed, &[1, 3, 20], &[70], &[65, 128, 129, 255, 256]).check(seed);
-    }
-}
-
-#[test]
-fn split_keys_match_the_reference() {
-    for seed in 0..30 {
-        Case::random(seed, &[1, 2, 11], &[2100, 4200], &[5, 16]).check(seed);
-    }
-}
-
-#[test]
-fn scores_of_a_hundred_keep_the_tolerance() {
-    let mut case = Case::plain(&mut Rng::with_seed(1), DType::F32, [1, 1, 64, 256], [1, 1, 500, 8]);
-    case.scale *= 25.0;
-    case.check("spread out");
-}
-
-#[test]
-fn a_finite_bias_is_only_a_number() {
-    let random = &mut Rng::with_seed(2);
-    for biases in [&[f32::MIN][..], &[3e38], &[f32::MIN, 3e38, 0.0], &[f32::MIN, f32::NEG_INFINITY]]
-    {
-        for (queries, keys) in [(1, 2100), (20, 70)] {
-            let mut case = Case::plain(random, DType::F32, [1, 1, queries, 4], [1, 1, keys, 4]);
-            let value = |random: &mut Rng| biases[random.usize(..biases.len())];
-            case.bias = Some(Array::new(random, DType::F32, [1, 1, queries, keys], value));
-            case.check(biases);
-        }
-    }
-}
-
-#[test]
-fn a_value_that_is_not_finite_spoils_just_the_rows_that_keep_it() {
-    for seed in 0..90 {
-        let mut case = Case::random(seed, &[1, 30], &[70], &[3, 16]);
-        let clean = case.outputs();
-        let (key, fault) = (seed as usize % 70, [f32::NAN, f32::INFINITY][seed as usize % 2]);
-        for [entry, head, ..] in indices([case.v.shape[0], case.v.shape[1], 1, 1]) {
-            case.v.set([entry, head, key, 2], fault);
-            if seed % 4 < 2 {
-                case.k.set([entry, head, key, 1], fault);
-            }
-        }
-        for ((name, clean), (_, out)) in clean.iter().zip(case.outputs()) {
-            for index @ [entry, head, query, _] in indices(out.shape) {
-                let kept = case.bias_of([entry, head, query, key]) > f64::NEG_INFINITY;
-                let right =
-                    if kept { out.get(index).is_nan() } else { out.get(index) == clean.get(index) };
-                assert!(right, "{seed}, {name}: {index:?} is {}", out.get(index));
-            }
-        }
-    }
-}
-
-#[test]
-fn a_plan_made_in_many_pieces_is_the_same() {
-    let random = &mut Rng::with_seed(3);
-    let mut case = Case::plain(random, DType::F32, [1, 2, 700, 1], [1, 1, 1000, 1]);
-    let value = |random: &mut Rng| f32::from(random.u32(..3000) == 0);
-    case.keep = Some(Array::new(random, DType::BOOL, [1, 2, 700, 1000], value));
-    case.check("sparse");
 }
