@@ -53,3 +53,7 @@ mod sealed {
     /// Keeps a public trait's implementations to this crate, so that it can gain items.
     pub trait Sealed {}
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
