@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use hashaccel_core::op::Op;
 use hashaccel_core::plugin::PluginTable;
 use hashaccel_core::{
-    Address, Backend, Description, DeviceClass, Handle, Result, Settings, ensure, plugin_table,
+    Address, Backend, Description, DeviceClass, Handle, OpenOptions, Result, ensure, plugin_table,
 };
 
 use crate::isa::Isa;
@@ -49,7 +49,7 @@ impl Backend for Cpu {
         Ok((ordinal == 0).then_some(description))
     }
 
-    fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
+    fn open(OpenOptions { ordinal, settings, .. }: OpenOptions<'_>) -> Result<(Self, Description)> {
         ensure!(ordinal == 0, Unavailable, "there is no cpu:{ordinal}; all processors are cpu:0");
         let [isa, threads] = settings.values(["isa", "threads"])?;
         let (isa, threads) = (Isa::choose(isa)?, Threads::choose(threads)?);

@@ -18,6 +18,16 @@ use peers::Contender;
 const LARGE: usize = 1_000_000;
 const TWO_THREADS_TARGET: f64 = 1.6;
 
+/// Each column's title and width.
+const COLUMNS: [(&str, usize); 6] = [
+    ("Case", 40),
+    ("Peer", 24),
+    ("hashaccel", 14),
+    ("To the peer", 19),
+    ("To it on huge pages", 19),
+    ("Two threads to one", 19),
+];
+
 /// The ratio to the peer that a case must reach on this device, if any.
 fn target(case: &Case, device: &Device) -> Option<f64> {
     match case {
@@ -43,26 +53,32 @@ fn judged(ratio: f64, target: Option<f64>) -> String {
     }
 }
 
-fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<String> {
+fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> {
     Contender::Peer.is_installed(case)?;
     let mut jobs =
         Contender::all(case).iter().map(|side| side.prepare(case)).collect::<Outcome<Vec<_>>>()?;
     let times = measure(&mut jobs, rounds)?;
     let ratio = |slow: usize, fast: usize| times[slow].as_secs_f64() / times[fast].as_secs_f64();
-    let two_threads = match case {
-        Case::Table(case) => {
-            judged(ratio(1, 2), (case.entries >= LARGE).then_some(TWO_THREADS_TARGET))
-        }
-        Case::Attention(_) => String::new(),
-    };
-    let (peer, ours) = (
+    let mut cells = vec![
         format!("{} {}", Contender::Peer.name(case), case.figure(times[0])),
         case.figure(times[1]),
-    );
-    Ok(format!(
-        "{peer:<24} | {ours:>14} | {:<20} | {two_threads:<20}",
-        judged(ratio(0, 1), target(case, device))
-    ))
+        judged(ratio(0, 1), target(case, device)),
+    ];
+    if let Case::Table(table) = case
+        && table.entries >= LARGE
+    {
+        cells.push(judged(ratio(3, 1), target(case, device)));
+        cells.push(judged(ratio(1, 2), Some(TWO_THREADS_TARGET)));
+    }
+    Ok(cells)
+}
+
+fn print_row(first: &str, rest: &[String]) {
+    print!("| {first:<WIDEST$} |", WIDEST = COLUMNS[0].1);
+    for (at, (_, width)) in COLUMNS[1..].iter().enumerate() {
+        print!(" {:<width$} |", rest.get(at).map_or("", String::as_str));
+    }
+    println!();
 }
 
 fn main() -> Result<ExitCode, hashaccel::Error> {
@@ -73,24 +89,21 @@ fn main() -> Result<ExitCode, hashaccel::Error> {
     let device = Device::open(&peers::cpu())?;
 
     println!("{device}; medians of {rounds}. Tables: one thread each. Attention: two each.\n");
-    println!(
-        "| {:<42} | {:<24} | {:>14} | {:<20} | {:<20} |",
-        "Case", "Peer", "hashaccel", "Ratio", "Two threads to one"
-    );
-    println!("|{}|", [44, 26, 16, 22, 22].map(|width| "-".repeat(width)).join("|"));
+    print_row(COLUMNS[0].0, &COLUMNS.map(|(title, _)| title.to_owned())[1..]);
+    print_row(&"-".repeat(COLUMNS[0].1), &COLUMNS.map(|(_, width)| "-".repeat(width))[1..]);
     let mut status = ExitCode::SUCCESS;
     for case in Case::all(DeviceKind::Cpu)
         .iter()
         .filter(|case| words.iter().all(|word| case.name().contains(word)))
     {
         let row = compare(case, &device, rounds).unwrap_or_else(|stop| match stop {
-            Stop::Skipped(reason) => format!("skipped: {reason}"),
+            Stop::Skipped(reason) => vec![format!("skipped: {reason}")],
             Stop::Failed(cause) => {
                 status = ExitCode::FAILURE;
-                format!("FAILED: {cause}")
+                vec![format!("FAILED: {cause}")]
             }
         });
-        println!("| {:<42} | {row} |", case.name());
+        print_row(&case.name(), &row);
     }
     Ok(status)
 }

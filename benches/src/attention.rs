@@ -21,6 +21,9 @@ pub enum Pattern {
     CausalWithBias,
     /// The lower triangles of eight documents, 9% in all, given as a dense mask.
     Documents,
+    /// A random quarter of the blocks of 128, and the diagonal's, given as one dense mask, with a bias
+    /// per key.
+    Blocks,
     /// A random 64th of each KV head's keys, given as a dense mask, with a bias per key.
     FewKeys,
 }
@@ -70,6 +73,7 @@ pub(crate) fn for_gpu() -> Vec<Case> {
         Case { pattern: Pattern::CausalWithBias, ..dense },
         Case { pattern: Pattern::Documents, ..dense },
         Case { pattern: Pattern::Documents, work: Work::Planning, ..dense },
+        Case { pattern: Pattern::Blocks, ..dense },
         Case { sizes: decode, ..dense },
         Case { pattern: Pattern::FewKeys, sizes: decode, ..dense },
         Case { sizes: grouped(8192, 8192, 64), ..dense },
@@ -86,6 +90,7 @@ impl fmt::Display for Case {
             Pattern::Causal => "causal",
             Pattern::CausalWithBias => "causal with a bias",
             Pattern::Documents => "documents",
+            Pattern::Blocks => "random blocks",
             Pattern::FewKeys => "a 64th of the keys",
         };
         let only = if self.work == Work::Planning { "planning " } else { "" };
@@ -117,6 +122,15 @@ impl Case {
                 let document = |at: usize| ends.partition_point(|&end| end <= at);
                 let keep = |[.., i, j]: [usize; 4]| f64::from(j <= i && document(i) == document(j));
                 problem.mask.keep = Some(Dense::new([1, 1, queries, keys], DType::BOOL, keep));
+            }
+            Pattern::Blocks => {
+                let blocks = [1, 1, queries.div_ceil(128), keys.div_ceil(128)];
+                let coarse = Dense::new(blocks, DType::BOOL, |[.., i, j]| {
+                    f64::from(i == j || random.u8(..4) == 0)
+                });
+                let keep = |[.., i, j]: [usize; 4]| coarse.at([0, 0, i / 128, j / 128]);
+                problem.mask.keep = Some(Dense::new([1, 1, queries, keys], DType::BOOL, keep));
+                problem.bias = Some(Dense::normal([1, kv_heads, 1, keys], self.dtype, 1.0, random));
             }
             Pattern::FewKeys => {
                 let shape = [1, kv_heads, 1, keys];

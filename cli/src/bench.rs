@@ -2,6 +2,7 @@
 
 use hashaccel::{Backends, DeviceKind};
 use hashaccel_benches::{Case, measure};
+use hashaccel_conformance::Stop;
 
 use crate::Failure;
 use crate::devices::summary;
@@ -60,9 +61,12 @@ pub fn run(backends: &Backends, arguments: &Arguments) -> Result<(), Failure> {
         let name = case.name();
         let times = progress
             .step(&name, || measure(&mut [case.prepare(&device)?], arguments.rounds.into()));
-        let figure = times.map(|times| case.figure(times[0])).unwrap_or_else(|stop| {
-            result = Err(Failure::Reported);
-            format!("FAILED: {stop}")
+        let figure = times.map(|times| case.figure(times[0])).unwrap_or_else(|stop| match stop {
+            Stop::Skipped(reason) => format!("skipped: {reason}"),
+            Stop::Failed(cause) => {
+                result = Err(Failure::Reported);
+                format!("FAILED: {cause}")
+            }
         });
         progress.print(&format!("{name:<width$}  {figure:>17}"))?;
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Instant;
 
 use hashaccel::{Backends, Device};
-use hashaccel_conformance::{Case, Stop, Target, cases, targets};
+use hashaccel_conformance::{Case, Stop, Target, cases, targets, with_required};
 
 use crate::Failure;
 use crate::devices::summary;
@@ -44,7 +44,15 @@ pub fn run(backends: &Backends, arguments: &Arguments) -> Result<(), Failure> {
         return Err(Failure::Message(format!("no case has `{only}` in its name")));
     }
     let mut targets = match &arguments.device {
-        Some(name) => vec![Target::from(backends.open(name)?)],
+        Some(name) => {
+            let device = backends.open(name)?;
+            for reason in device.passed_over() {
+                writeln!(io::stdout(), "auto passed over {reason}")?;
+            }
+            // Naming one backend does not ask for the others, but `auto` may have fallen back.
+            let named = vec![Target::from(device)];
+            if name == "auto" { with_required(named) } else { named }
+        }
         None => targets(backends),
     };
     // A name with settings asks for that one code path.

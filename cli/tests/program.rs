@@ -69,6 +69,18 @@ fn a_required_backend_that_is_absent_fails_the_check() {
 }
 
 #[test]
+fn a_fallback_or_a_broken_backend_is_not_a_pass() {
+    let fallback = [("HASHACCEL_DEVICE", "cpu"), ("HASHACCEL_REQUIRE", "cuda")];
+    expect(
+        false,
+        run(&["check", "auto", "--quick", "--only", "memory"], &fallback),
+        &["cuda: FAILED"],
+    );
+    let broken = run(&["check", "--quick", "--only", "memory"], &[("HASHACCEL_THREADS", "many")]);
+    expect(false, broken, &["cpu: FAILED: HASHACCEL_THREADS is `many`"]);
+}
+
+#[test]
 fn bench_runs_and_checks_every_case() {
     let (succeeded, text) = run(&["bench", "cpu", "--scale", "0.01", "--rounds", "1"], &[]);
     assert_eq!((text.matches(" M rows/s").count(), text.matches(" ms").count()), (7, 6), "{text}");

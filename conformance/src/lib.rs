@@ -15,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use guarded::{Guarded, Place};
 use hashaccel::Device;
 use hashaccel_core::plugin::panic_text;
-pub use targets::{Target, required, targets};
+pub use targets::{Target, required, targets, with_required};
 
 /// Why a case did not pass.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,8 @@
 //! The devices to check, and what it means when one is absent.
 
-use hashaccel::{Backends, Device};
+use std::fmt::Display;
+
+use hashaccel::{Backends, Device, ErrorKind, Listing};
 
 use crate::{Outcome, Stop};
 
@@ -34,34 +36,41 @@ pub fn required() -> Vec<String> {
     list.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }
 
-/// Every device, and every backend that has none. What is absent is skipped unless it is required.
+/// Every device, and every backend that has none. What is absent is skipped unless it is required,
+/// and what is there but broken has failed.
 pub fn targets(backends: &Backends) -> Vec<Target> {
+    let target = |Listing { name, device, .. }| {
+        let device = device.map_err(|reason| match reason.kind() {
+            ErrorKind::Unavailable => Stop::Skipped(reason.to_string()),
+            _ => reason.into(),
+        });
+        Target { name, device }
+    };
+    with_required(backends.devices().into_iter().map(target).collect())
+}
+
+/// Makes a failure of each required backend that has no device among the targets.
+pub fn with_required(mut targets: Vec<Target>) -> Vec<Target> {
     /// Words that name what other tests need, and not a backend.
     const TOOLS: [&str; 2] = ["nvrtc", "cc"];
 
-    let (listings, required) = (backends.devices(), required());
-    let names = |word: &str, device: &str| device == word || device.split(':').next() == Some(word);
-    let is_met =
-        |word: &str| listings.iter().any(|found| found.device.is_ok() && names(word, &found.name));
-    let unmet: Vec<&String> =
-        required.iter().filter(|word| !TOOLS.contains(&word.as_str()) && !is_met(word)).collect();
-
-    let mut targets = Vec::new();
-    for listing in &listings {
-        let device = listing.device.clone().map_err(|reason| {
-            match unmet.iter().any(|word| names(word, &listing.name)) {
-                true => Stop::Failed(format!("HASHACCEL_REQUIRE names it, but {reason}")),
-                false => Stop::Skipped(reason.to_string()),
+    for word in required().into_iter().filter(|word| !TOOLS.contains(&word.as_str())) {
+        let is_named = |target: &Target| {
+            let rest = target.name.strip_prefix(&word);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '/']))
+        };
+        if targets.iter().any(|target| is_named(target) && target.device.is_ok()) {
+            continue;
+        }
+        let failed =
+            |why: &dyn Display| Stop::Failed(format!("HASHACCEL_REQUIRE names it, but {why}"));
+        match targets.iter_mut().find(|target| is_named(target)) {
+            Some(target) => target.device = target.device.clone().map_err(|stop| failed(&stop)),
+            None => {
+                let device = Err(failed(&"it is not among the devices checked"));
+                targets.push(Target { name: word, device });
             }
-        });
-        targets.push(Target { name: listing.name.clone(), device });
-    }
-    for word in
-        unmet.into_iter().filter(|word| !listings.iter().any(|found| names(word, &found.name)))
-    {
-        let device =
-            Err(Stop::Failed("HASHACCEL_REQUIRE names it, but there is no such device".into()));
-        targets.push(Target { name: word.clone(), device });
+        }
     }
     targets
 }

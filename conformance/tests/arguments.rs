@@ -44,6 +44,35 @@ fn a_name_opens_the_same_device_while_that_is_open() {
 }
 
 #[test]
+fn one_opening_of_a_device_does_not_take_the_fault_of_another() {
+    let plugins = common::plugins();
+    let (mine, theirs) = (plugins.open("cpu").unwrap(), plugins.open("cpu").unwrap());
+    let keys = Buffer::from_slice(&theirs, &[1u32]).unwrap();
+    Set::with_options(&mine, TableOptions::new().fixed()).unwrap().insert(&keys).unwrap();
+    assert_eq!(keys.to_vec(), Ok(vec![1]));
+    fails(mine.wait(), ErrorKind::TableFull, "reserve");
+}
+
+#[test]
+fn a_damaged_plugin_is_refused_with_the_reason() {
+    let (folder, file) = (tempfile::tempdir().unwrap(), common::library("hashaccel_cpu"));
+    let read = |name| std::fs::read(common::built().join(common::library(name))).unwrap();
+    let whole = read("hashaccel_cpu");
+    for (bytes, reason) in [
+        (&whole[..20_000], "is cut short"),
+        (&whole[..whole.len() - 1], "is cut short"),
+        (&whole[..9], "does not load"),
+        (&read("hashaccel")[..], "does not export `hashaccel_plugin`"),
+        (&read("hashaccel_vulkan")[..], "holds the backend `vulkan`"),
+    ] {
+        // A library that has been loaded is known by its path from then on.
+        let folder = tempfile::tempdir_in(&folder).unwrap().keep();
+        std::fs::write(folder.join(&file), bytes).unwrap();
+        fails(Backends::from_plugins([folder]).open("cpu"), ErrorKind::Unavailable, reason);
+    }
+}
+
+#[test]
 fn what_belongs_to_another_device_is_refused() {
     let (device, other) = (cpu(), common::plugins().open("cpu/threads=1").unwrap());
     let mut set = Set::<u32>::new(&device).unwrap();
@@ -62,7 +91,7 @@ fn bad_table_options_are_named() {
         invalid(Set::<u32>::with_options(&device, TableOptions::new().load(load)), "load is");
     }
     let sparse = TableOptions::new().load(1e-300).capacity(1);
-    fails(Set::<u32>::with_options(&device, sparse), ErrorKind::Unsupported, "past the limit");
+    fails(Set::<u32>::with_options(&device, sparse), ErrorKind::Unsupported, "at a load of 1e-300");
     fails(Set::<[u32; 3]>::new(&device), ErrorKind::Unsupported, "a key has 12 bytes");
     fails(Map::<u32, u8>::new(&device), ErrorKind::Unsupported, "a value has 1 byte");
     invalid(Set::<()>::new(&device), "a key has 0 bytes");
@@ -78,6 +107,7 @@ fn mismatched_rows_change_nothing() {
     invalid(map.insert_with(&keys, &keys, short), "mask has 1 rows");
     let bitmap = Insert::new().mask(RowMask::bitmap(&[0xffu8], 6));
     invalid(map.insert_with(&keys, &keys, bitmap), "mask needs bytes 0..2");
+    map.insert_with(&[], &[], Insert::new().mask(RowMask::bitmap(&[0u8; 0], 3))).unwrap();
     let far = Insert::new().mask(RowMask::bitmap(&[0xffu8], u64::MAX));
     invalid(map.insert_with(&keys, &keys, far), "mask needs bytes");
     invalid(map.insert_with(&keys, &keys, Insert::new().ids(&mut ids)), "only an index has ids");

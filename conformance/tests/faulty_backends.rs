@@ -54,7 +54,7 @@ impl<const FAULT: u8> Backend for Faulty<FAULT> {
         Ok((ordinal == 0).then(description))
     }
 
-    fn open(_: u32, _: Settings<'_>) -> Result<(Self, Description)> {
+    fn open(_: OpenOptions<'_>) -> Result<(Self, Description)> {
         let open = Open { size: size_of::<Open>() as u64, ordinal: 0, settings: Text::new("") };
         let mut device = null_mut();
         // SAFETY: the pointers are valid.

@@ -24,7 +24,7 @@ pub trait Backend: Send + Sync + Sized + 'static {
     fn describe(ordinal: u32) -> Result<Option<Description>>;
 
     /// Opens a device, and describes it as the settings left it. An unknown setting is an error.
-    fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)>;
+    fn open(options: OpenOptions<'_>) -> Result<(Self, Description)>;
 
     /// Allocates `bytes`, a positive multiple of 16, at a multiple of 64, with any contents.
     fn allocate(&self, bytes: u64) -> Result<Address>;
@@ -51,6 +51,23 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// # Safety
     /// The stream is alive.
     unsafe fn wait(&self, stream: Handle) -> Result<()>;
+}
+
+/// Which device to open, and how.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct OpenOptions<'a> {
+    /// Which of the backend's devices.
+    pub ordinal: u32,
+    /// The rest of its name.
+    pub settings: Settings<'a>,
+}
+
+impl<'a> OpenOptions<'a> {
+    /// These, and the defaults for the rest.
+    pub fn new(ordinal: u32, settings: &'a str) -> Self {
+        Self { ordinal, settings: Settings(settings) }
+    }
 }
 
 /// The broad kind of a device, by which `auto` ranks it.

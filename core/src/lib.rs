@@ -26,7 +26,7 @@ pub mod table;
 mod tensor;
 mod text;
 
-pub use backend::{Address, Backend, Description, DeviceClass, Handle, Settings};
+pub use backend::{Address, Backend, Description, DeviceClass, Handle, OpenOptions, Settings};
 pub use bias::Bias;
 pub use error::{Error, ErrorKind, Result};
 pub use mask::{Mask, MaskShape};

@@ -11,7 +11,7 @@ use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{
-    Address, Backend, Description, Handle, Result, Settings, Text, ensure, error, op, sized,
+    Address, Backend, Description, Handle, OpenOptions, Result, Text, ensure, error, op, sized,
 };
 
 /// The version of [`PluginTable`]. New operations and new fields at the end do not change it.
@@ -34,7 +34,7 @@ pub struct Open {
     pub size: u64,
     /// Which of the backend's devices.
     pub ordinal: u64,
-    /// Its [`Settings`].
+    /// Its [`Settings`](crate::Settings).
     pub settings: Text<256>,
 }
 
@@ -188,7 +188,8 @@ impl<B: Backend, C: Catch> Device<B, C> {
         let open = || unsafe {
             let open = sized::read(open, "open")?;
             let ordinal = u32::try_from(open.ordinal).unwrap_or(u32::MAX);
-            let (backend, description) = B::open(ordinal, Settings(open.settings.as_str()))?;
+            let (backend, description) =
+                B::open(OpenOptions::new(ordinal, open.settings.as_str()))?;
             sized::write(out, &description, "description")?;
             let this = Self { backend, panicked: AtomicBool::new(false), catch: PhantomData };
             device.write(Box::into_raw(Box::new(this)).cast());

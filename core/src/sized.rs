@@ -44,9 +44,13 @@ pub unsafe fn write<T: Pod>(to: *mut T, value: &T, name: &str) -> Result<()> {
     Ok(())
 }
 
-unsafe fn stated_size<T>(at: *const T, name: &str) -> Result<usize> {
+/// The size that the struct at `at` states.
+///
+/// # Safety
+/// `at` must be null, or readable for 8 bytes.
+pub unsafe fn stated_size<T>(at: *const T, name: &str) -> Result<usize> {
     ensure!(!at.is_null(), InvalidArgument, "{name} is null");
-    // SAFETY: both callers require 8 readable bytes.
+    // SAFETY: the caller's promise.
     let size = unsafe { at.cast::<u64>().read_unaligned() };
     ensure!(
         (8..=LARGEST).contains(&size) && size.is_multiple_of(8),

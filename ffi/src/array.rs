@@ -129,6 +129,11 @@ impl hashaccel_tensor {
         check_flags(name, self.flags, self.reserved, HASHACCEL_TENSOR_STRIDED)?;
         let rank = self.rank as usize;
         ensure!(rank <= 4, InvalidArgument, "{name} has a rank of {rank}; it must be at most 4");
+        ensure!(
+            (rank..4).all(|axis| self.shape[axis] == 0 && self.strides[axis] == 0),
+            InvalidArgument,
+            "{name} has sizes or strides past its rank of {rank}; set rank to the number of axes"
+        );
         let (mut shape, mut strides) = ([1; 4], [0; 4]);
         shape[4 - rank..].copy_from_slice(&self.shape[..rank]);
         strides[4 - rank..].copy_from_slice(&self.strides[..rank]);
@@ -205,7 +210,7 @@ pub unsafe extern "C" fn hashaccel_buffer_write(
     })
 }
 
-/// Waits as hashaccel_stream_wait does, and copies from a buffer to the host.
+/// Waits as hashaccel_stream_wait does, and copies from a buffer to the host even after a fault.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hashaccel_buffer_read(
     stream: *const hashaccel_stream,

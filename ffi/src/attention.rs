@@ -1,11 +1,11 @@
 //! Attention.
 
-use hashaccel_core::{ensure, sized};
+use hashaccel_core::ensure;
 use runtime::raw::{Masking, RawAttention};
 
 use crate::array::hashaccel_tensor;
 use crate::boundary::{
-    check_flags, flagged, guard, hashaccel_status, optional, plain_data, required,
+    check_flags, flagged, guard, hashaccel_status, optional, plain_data, read, required,
 };
 use crate::device::{hashaccel_stream, stream_of};
 use crate::mask::{hashaccel_mask, hashaccel_plan, read_mask};
@@ -83,8 +83,8 @@ pub unsafe extern "C" fn hashaccel_attention_forward(
 ) -> hashaccel_status {
     // SAFETY: the conventions.
     guard(|| unsafe {
-        let (stream, inputs) = (stream_of(stream)?, sized::read(inputs, "inputs")?);
-        let (options, outputs) = (optional(options, "options")?, sized::read(outputs, "outputs")?);
+        let (stream, inputs) = (stream_of(stream)?, read(inputs, "inputs")?);
+        let (options, outputs) = (optional(options, "options")?, read(outputs, "outputs")?);
         check_flags("options", options.flags, 0, HASHACCEL_ATTENTION_SCALE)?;
         ensure!(
             inputs.mask.is_null() || inputs.plan.is_null(),

@@ -83,13 +83,50 @@ pub unsafe fn text<'a>(pointer: *const c_char, name: &str) -> Result<&'a CStr> {
     unsafe { required(pointer, name).map(|_| CStr::from_ptr(pointer)) }
 }
 
-/// Reads a struct that is headed by its size, or gives the defaults for null.
+/// A struct of the header.
+pub trait Plain: Pod {
+    /// Its size in the release that introduced it. No program has a header with a shorter one.
+    const FIRST_SIZE: u64;
+}
+
+/// Reads a struct that is headed by its size.
 ///
 /// # Safety
 /// As for [`sized::read`].
-pub unsafe fn optional<T: Pod>(pointer: *const T, name: &str) -> Result<T> {
+pub unsafe fn read<T: Plain>(pointer: *const T, name: &str) -> Result<T> {
     // SAFETY: the caller's promise.
-    if pointer.is_null() { Ok(T::zeroed()) } else { unsafe { sized::read(pointer, name) } }
+    unsafe { check_size(pointer, name).and_then(|()| sized::read(pointer, name)) }
+}
+
+/// The same, with the defaults for null.
+///
+/// # Safety
+/// As for [`sized::read`].
+pub unsafe fn optional<T: Plain>(pointer: *const T, name: &str) -> Result<T> {
+    // SAFETY: the caller's promise.
+    if pointer.is_null() { Ok(T::zeroed()) } else { unsafe { read(pointer, name) } }
+}
+
+/// Fills in a struct that is headed by its size.
+///
+/// # Safety
+/// As for [`sized::write`].
+pub unsafe fn write<T: Plain>(pointer: *mut T, value: &T, name: &str) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { check_size(pointer, name).and_then(|()| sized::write(pointer, value, name)) }
+}
+
+/// Catches the size of a pointer given for the size of a struct, which would drop its fields unseen.
+unsafe fn check_size<T: Plain>(pointer: *const T, name: &str) -> Result<()> {
+    // SAFETY: both callers require null, or 8 readable bytes.
+    let size = unsafe { sized::stated_size(pointer, name)? } as u64;
+    ensure!(
+        size >= T::FIRST_SIZE,
+        InvalidArgument,
+        "{name}.size is {size}; set it to the size of the struct, which is at least {}",
+        T::FIRST_SIZE
+    );
+    Ok(())
 }
 
 /// A field whose flag says whether it is given. Without the flag it is a mistake to set it.
@@ -136,11 +173,15 @@ pub unsafe fn destroy<T>(handle: *mut T) {
     }
 }
 
-/// Lets structs of integers and pointers be copied as bytes.
+/// Lets structs of integers and pointers be copied as bytes. Each size is written as that of the first
+/// release, plus what later ones have added.
 macro_rules! plain_data {
-    ($($name:ty = $bytes:literal),* $(,)?) => {$(
+    ($($name:ty = $first:literal $(+ $added:literal)*),* $(,)?) => {$(
         // The size is the sum of the fields' sizes, and part of the ABI.
-        const _: () = assert!(size_of::<$name>() == $bytes);
+        const _: () = assert!(size_of::<$name>() == $first $(+ $added)*);
+        impl $crate::boundary::Plain for $name {
+            const FIRST_SIZE: u64 = $first;
+        }
         // SAFETY: any bytes are valid integers and raw pointers, and the size shows no padding.
         unsafe impl bytemuck::Zeroable for $name {}
         // SAFETY: as for `Zeroable`.

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::ptr::null;
 use std::sync::Arc;
 
-use hashaccel_core::{Result, error, sized};
+use hashaccel_core::{Result, error};
 use parking_lot::Mutex;
 use runtime::{Backends, Device, DeviceKind, Stream};
 
 use crate::boundary::{
-    c_string, create, destroy, guard, hashaccel_status, plain_data, required, text,
+    c_string, create, destroy, guard, hashaccel_status, plain_data, required, text, write,
 };
 
 /// The host's own processors, which use host arrays with no copy.
@@ -109,7 +109,7 @@ impl Info {
             reserved: 0,
         };
         // SAFETY: the caller's promise.
-        unsafe { sized::write(out, &info, "info") }
+        unsafe { write(out, &info, "info") }
     }
 }
 

@@ -1,12 +1,13 @@
 //! Masks, and the plans compiled from them.
 
-use hashaccel_core::{Result, ensure, error, sized};
+use hashaccel_core::{Result, ensure, error};
 use runtime::raw::{RawMask, RawOffset};
 use runtime::{Mask, Offset, Plan, Stream};
 
 use crate::array::hashaccel_tensor;
 use crate::boundary::{
-    check_flags, create, destroy, flagged, guard, hashaccel_status, optional, plain_data, required,
+    check_flags, create, destroy, flagged, guard, hashaccel_status, optional, plain_data, read,
+    required, write,
 };
 use crate::device::{hashaccel_stream, stream_of};
 
@@ -73,7 +74,7 @@ pub struct hashaccel_plan_options {
     pub batch: u64,
     /// The query heads.
     pub heads: u64,
-    /// The heads of K and V.
+    /// The heads of K and V. By default, as many.
     pub kv_heads: u64,
     /// The queries of each entry.
     pub queries: u64,
@@ -166,10 +167,11 @@ pub unsafe extern "C" fn hashaccel_plan_create(
     // SAFETY: the conventions.
     unsafe {
         create(plan, || {
-            let (stream, sizes) = (stream_of(stream)?, sized::read(options, "options")?);
+            let (stream, sizes) = (stream_of(stream)?, read(options, "options")?);
             let shape =
                 |heads: u64, length: u64| [sizes.batch, heads, length, 1].map(|size| size as usize);
-            let (q, k) = (shape(sizes.heads, sizes.queries), shape(sizes.kv_heads, sizes.keys));
+            let kv_heads = if sizes.kv_heads == 0 { sizes.heads } else { sizes.kv_heads };
+            let (q, k) = (shape(sizes.heads, sizes.queries), shape(kv_heads, sizes.keys));
             Plan::new(stream, Mask::from_raw(read_mask(mask, stream)?), q, k).map(hashaccel_plan)
         })
     }
@@ -194,7 +196,7 @@ pub unsafe extern "C" fn hashaccel_plan_get_info(
             full_tiles: tiles.full,
             bytes: tiles.bytes,
         };
-        sized::write(info, &counted, "info")
+        write(info, &counted, "info")
     })
 }
 

@@ -1,13 +1,14 @@
 //! Hash tables.
 
 use hashaccel_core::op::TableKind;
-use hashaccel_core::{DType, Result, ensure, error, sized};
+use hashaccel_core::{DType, Result, ensure, error};
 use runtime::raw::{RawArray, RawFind, RawInsert, RawTable};
 use runtime::{OnDuplicate, RowMask, Stream, TableOptions};
 
 use crate::array::hashaccel_array;
 use crate::boundary::{
-    check_flags, create, destroy, flagged, guard, hashaccel_status, optional, plain_data, required,
+    check_flags, create, destroy, flagged, guard, hashaccel_status, optional, plain_data, read,
+    required, write,
 };
 use crate::device::{hashaccel_stream, stream_of};
 
@@ -184,7 +185,7 @@ impl Batch<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             let (stream, table) = (stream_of(stream)?, &required(table, "table")?.0);
-            let (rows, outputs) = (sized::read(rows, "rows")?, optional(outputs, "outputs")?);
+            let (rows, outputs) = (read(rows, "rows")?, optional(outputs, "outputs")?);
             check_flags("rows", rows.flags, rows.reserved, HASHACCEL_ROWS_BITMAP)?;
             check_flags("outputs", 0, outputs.reserved, 0)?;
             let first_bit =
@@ -222,7 +223,7 @@ pub unsafe extern "C" fn hashaccel_table_create(
 ) -> hashaccel_status {
     let make = || {
         // SAFETY: the conventions.
-        let (stream, given) = unsafe { (stream_of(stream)?, sized::read(options, "options")?) };
+        let (stream, given) = unsafe { (stream_of(stream)?, read(options, "options")?) };
         check_flags("options", given.flags, 0, HASHACCEL_TABLE_FIXED | HASHACCEL_TABLE_SEEDED)?;
         let mut options = TableOptions::new().capacity(given.capacity);
         if given.flags & HASHACCEL_TABLE_FIXED != 0 {
@@ -347,7 +348,7 @@ pub unsafe extern "C" fn hashaccel_table_clear(
     guard(|| unsafe { required(table, "table")?.0.clear(Some(stream_of(stream)?)) })
 }
 
-/// Waits as hashaccel_stream_wait does, and gives the table's size.
+/// Waits as hashaccel_stream_wait does, and gives the table's size even after a fault.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hashaccel_table_get_info(
     stream: *const hashaccel_stream,
@@ -358,9 +359,9 @@ pub unsafe extern "C" fn hashaccel_table_get_info(
     guard(|| unsafe {
         let stream = stream_of(stream)?;
         let status = required(table, "table")?.0.status(Some(stream))?;
-        stream.wait()?;
         let (length, capacity, bytes) = (status.len, status.capacity, status.bytes);
-        sized::write(info, &hashaccel_table_info { size: 0, length, capacity, bytes }, "info")
+        write(info, &hashaccel_table_info { size: 0, length, capacity, bytes }, "info")?;
+        stream.wait()
     })
 }
 

@@ -95,7 +95,7 @@ static void a_full_table_is_reported_by_the_next_wait(const hashaccel_device* de
   hashaccel_stream* own;
   hashaccel_buffer* buffer;
   uint32_t keys[] = {7, 8, 7};
-  int32_t ids[3];
+  int32_t ids[3] = {0};
   OK(hashaccel_stream_create(device, &own));
   OK(hashaccel_buffer_create(own, 24, &buffer));
   OK(hashaccel_buffer_write(own, buffer, 0, keys, sizeof keys));
@@ -104,6 +104,15 @@ static void a_full_table_is_reported_by_the_next_wait(const hashaccel_device* de
       .size = sizeof out, .ids = hashaccel_buffer_array(buffer, 12, 12), .id_dtype = HASHACCEL_I32};
   OK(hashaccel_table_insert(own, index, &rows, NULL, &out));
   FAILS(hashaccel_stream_wait(own), HASHACCEL_TABLE_FULL, "reserve");
+
+  /* A read that reports the fault still reads. */
+  hashaccel_table_info info = {.size = sizeof info, .length = 9};
+  OK(hashaccel_table_insert(own, index, &rows, NULL, &out));
+  FAILS(hashaccel_buffer_read(own, buffer, 12, ids, sizeof ids), HASHACCEL_TABLE_FULL, "reserve");
+  SAME(ids, int32_t, -1, -1, -1);
+  OK(hashaccel_table_insert(own, index, &rows, NULL, &out));
+  FAILS(hashaccel_table_get_info(own, index, &info), HASHACCEL_TABLE_FULL, "reserve");
+  HOLDS(info.length == 0);
 
   OK(hashaccel_table_reserve(own, index, 2));
   OK(hashaccel_table_insert(own, index, &rows, NULL, &out));
@@ -130,6 +139,7 @@ static void bad_rows_are_named_and_change_nothing(void) {
   rows = good, change;                \
   FAILS(hashaccel_table_insert(stream, set, &rows, NULL, &out), HASHACCEL_##status, text)
   REFUSED(rows.size = 0, INVALID_ARGUMENT, "rows.size is 0");
+  REFUSED(rows.size = sizeof(&rows), INVALID_ARGUMENT, "at least 120");
   REFUSED(rows.flags = 64, UNSUPPORTED, "rows.flags");
   REFUSED(rows.keys.bytes = 7, INVALID_ARGUMENT, "whole number");
   REFUSED(rows.keys.bytes = 4, INVALID_ARGUMENT, "is_new has 2 rows, but keys has 1");
@@ -149,7 +159,7 @@ static void bad_rows_are_named_and_change_nothing(void) {
   SAME(flags, uint8_t, 9, 9);
   HOLDS(length_of(set) == 0);
 
-  /* A program built against an older or a newer header. */
+  /* A program built against a newer header. */
   struct {
     hashaccel_rows rows;
     uint64_t newer;
@@ -159,8 +169,7 @@ static void bad_rows_are_named_and_change_nothing(void) {
         "does not know");
   longer.newer = 0;
   OK(hashaccel_table_insert(stream, set, &longer.rows, NULL, NULL));
-  rows = good, rows.size = sizeof rows.size + sizeof rows.keys, rows.flags = 64;
-  OK(hashaccel_table_insert(stream, set, &rows, NULL, &out));
+  OK(hashaccel_table_insert(stream, set, &good, NULL, &out));
   SAME(flags, uint8_t, 0, 0);
   hashaccel_buffer_destroy(buffer);
   hashaccel_table_destroy(set);
@@ -195,7 +204,9 @@ static void attention_takes_a_mask_a_plan_a_bias_and_strides(void) {
   mask.offset_kind = HASHACCEL_OFFSET_BOTTOM_RIGHT;
   in.k.dtype = HASHACCEL_BF16;
   INVALID(FORWARD(NULL), "f32, bf16 and f32");
-  in.k.dtype = HASHACCEL_F32;
+  in.k.dtype = HASHACCEL_F32, in.v.rank = 0;
+  INVALID(FORWARD(NULL), "past its rank of 0");
+  in.v.rank = 2;
   HOLDS(near(got, 0, 0));
   OK(FORWARD(NULL));
   HOLDS(near(got, 1.5f, 2));
@@ -204,7 +215,8 @@ static void attention_takes_a_mask_a_plan_a_bias_and_strides(void) {
   mask.flags |= HASHACCEL_MASK_WINDOW_LEFT, mask.window_left = 1;
   mask.kv_lengths = matrix(HOST(length), HASHACCEL_I32, 1, 1);
   hashaccel_plan* plan;
-  hashaccel_plan_options sizes = {sizeof sizes, 1, 1, 1, 2, 5};
+  hashaccel_plan_options sizes = {
+      .size = sizeof sizes, .batch = 1, .heads = 1, .queries = 2, .keys = 5};
   hashaccel_plan_info info = {.size = sizeof info};
   OK(hashaccel_plan_create(stream, &mask, &sizes, &plan));
   OK(hashaccel_plan_get_info(stream, plan, &info));

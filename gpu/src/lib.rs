@@ -14,7 +14,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use hashaccel_core::op::Op;
-use hashaccel_core::{Address, Backend, Description, Handle, Result, Settings, Text, error};
+use hashaccel_core::{
+    Address, Backend, Description, Handle, OpenOptions, Result, Settings, Text, error,
+};
 pub use launcher::{Launcher, Limits};
 use parking_lot::Mutex;
 
@@ -47,7 +49,7 @@ impl<L: Launcher> Backend for Gpu<L> {
         Ok(L::describe(ordinal)?.map(with_small_variant))
     }
 
-    fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
+    fn open(OpenOptions { ordinal, settings, .. }: OpenOptions<'_>) -> Result<(Self, Description)> {
         let is_ours = |setting: &&str| setting.split('=').next() == Some(LIMITS_SETTING);
         let ours: Vec<_> = settings.0.split('/').filter(is_ours).collect();
         let small = match Settings(&ours.join("/")).values([LIMITS_SETTING])? {

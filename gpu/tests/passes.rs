@@ -150,7 +150,7 @@ struct Rig {
 impl Rig {
     fn open() -> Result<Self> {
         SEEN.take();
-        let (gpu, _) = Gpu::open(0, Settings("limits=small"))?;
+        let (gpu, _) = Gpu::open(hashaccel_core::OpenOptions::new(0, "limits=small"))?;
         Ok(Self { gpu, arrays: RefCell::default(), tables: RefCell::default() })
     }
 

@@ -86,7 +86,8 @@ impl<T: Element> Buffer<T> {
         unsafe { write(&self.stream, part, bytemuck::cast_slice(values)) }
     }
 
-    /// [Waits](Stream::wait), and copies the elements from `start` on to `values`.
+    /// [Waits](Stream::wait), and copies the elements from `start` on to `values`, even if it then
+    /// returns a fault.
     pub fn read(&self, start: usize, values: &mut [T]) -> Result<()>
     where
         T: Pod,
@@ -95,7 +96,7 @@ impl<T: Element> Buffer<T> {
         read(&self.stream, part, bytemuck::cast_slice_mut(values))
     }
 
-    /// [Waits](Stream::wait), and copies the buffer to the host.
+    /// [Waits](Stream::wait), and copies the buffer to the host. After a fault, call it again.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let (whole, mut bits) = (self.part(..)?, zeroed_vec::<T::Bits>(self.len)?);
         // SAFETY: `bits` has as many zeroed bytes as the buffer, and any bytes are valid for it.
@@ -164,16 +165,15 @@ pub unsafe fn write(stream: &Stream, to: RawArray<'_>, from: &[u8]) -> Result<()
     stream.finish()
 }
 
-/// Waits, and copies a device's array to `to`, of the same size.
+/// Copies a device's array to `to`, of the same size, and then reports the stream's faults.
 pub fn read(stream: &Stream, from: RawArray<'_>, to: &mut [u8]) -> Result<()> {
     check_copy(stream, &from, to)?;
-    stream.wait()?;
     if !to.is_empty() {
         let (host, device, bytes) = (to.as_mut_ptr() as u64, from.address, from.bytes);
         // SAFETY: both ends span `bytes`.
         unsafe { stream.submit(Download { host, device, bytes, ..Default::default() })? };
     }
-    Ok(())
+    stream.wait()
 }
 
 fn check_copy(stream: &Stream, device: &RawArray<'_>, host: &[u8]) -> Result<()> {

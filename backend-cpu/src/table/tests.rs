@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use hashaccel_core::op::{CreateTable, Find, Insert, RowMask, TableKind, fault};
-use hashaccel_core::{Backend, DType, ErrorKind, Result, Settings, table};
+use hashaccel_core::{Backend, DType, ErrorKind, OpenOptions, Result, table};
 
 use super::rows::Column;
 use super::{Table, find, insert};
@@ -27,7 +27,7 @@ const SHAPES: [(TableKind, u32, u32); 8] = [
 ];
 
 fn cpu(isa: Isa, threads: usize) -> Cpu {
-    Cpu::open(0, Settings(&format!("isa={isa}/threads={threads}"))).unwrap().0
+    Cpu::open(OpenOptions::new(0, &format!("isa={isa}/threads={threads}"))).unwrap().0
 }
 
 fn best(threads: usize) -> Cpu {

@@ -1,6 +1,7 @@
 //! The libraries that the CPU backend is compared with, on the same inputs.
 
 mod hash_tables;
+mod huge_pages;
 mod pytorch;
 
 use hashaccel::Device;
@@ -12,15 +13,17 @@ use hashaccel_conformance::Outcome;
 #[derive(Clone, Copy)]
 pub enum Contender {
     Peer,
+    /// A peer's table, with an allocator that asks for huge pages.
+    PeerOnHugePages,
     /// The CPU backend with this many threads.
     Ours(usize),
 }
 
 impl Contender {
-    /// The peer, then ours with as many threads, then ours with two if that was one.
+    /// The peer, then ours with as many threads, and for tables, ours with two and the tuned peer.
     pub fn all(case: &Case) -> &'static [Self] {
         match case {
-            Case::Table(_) => &[Self::Peer, Self::Ours(1), Self::Ours(2)],
+            Case::Table(_) => &[Self::Peer, Self::Ours(1), Self::Ours(2), Self::PeerOnHugePages],
             Case::Attention(_) => &[Self::Peer, Self::Ours(pytorch::THREADS)],
         }
     }
@@ -28,6 +31,7 @@ impl Contender {
     pub fn name(self, case: &Case) -> String {
         match (self, case) {
             (Self::Ours(threads), _) => format!("hashaccel, threads={threads}"),
+            (Self::PeerOnHugePages, _) => format!("{} on huge pages", Self::Peer.name(case)),
             (_, Case::Attention(_)) => "PyTorch".into(),
             (_, Case::Table(case)) => {
                 if case.work == Work::Ids { "indexmap" } else { "hashbrown" }.into()
@@ -50,6 +54,9 @@ impl Contender {
                 case.prepare(&Device::open(&format!("{}/threads={threads}", cpu()))?)
             }
             (_, Case::Attention(case)) => pytorch::prepare(case.problem()),
+            (Self::PeerOnHugePages, Case::Table(case)) => {
+                Ok(huge_pages::with_huge_pages(|| hash_tables::prepare(*case)))
+            }
             (_, Case::Table(case)) => Ok(hash_tables::prepare(*case)),
         }
     }

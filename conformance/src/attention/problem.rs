@@ -187,6 +187,7 @@ impl Problem {
             (errors, norms, rows) = (errors + error, norms + norm, rows + 1.0);
             worst = if error > worst.0 { (error, index, norm) } else { worst };
         }
+        require!(rows > 0.0 || out.values.is_empty(), "no row has a specified answer");
         let relative = |error: f64, norm: f64| (error / if norm > 0.0 { norm } else { 1.0 }).sqrt();
         let (all, (error, index, norm)) = (relative(errors, norms), worst);
         require!(

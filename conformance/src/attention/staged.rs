@@ -2,13 +2,13 @@
 
 use fastrand::Rng;
 use hashaccel::raw::{Masking, RawAttention, RawMask, RawOffset, RawTensor};
-use hashaccel::{Buffer, Device, Mask, Plan, Source};
+use hashaccel::{Buffer, Device, ErrorKind, Mask, Plan, Source};
 use hashaccel_core::DType;
 
 use super::dense::{Layout, decode, indices};
 use super::{Arrangement, Dense, Diagonal, Problem};
 use crate::guarded::{FILLER, Guarded, POISON, Place};
-use crate::{Outcome, require};
+use crate::{Outcome, Stop, require};
 
 /// One tensor between its guards.
 struct Laid {
@@ -100,11 +100,16 @@ impl Staged {
     }
 
     /// Replaces a packed bias that all heads share by a copy for each head, in a buffer. The answer
-    /// stays the same, and the host never holds the whole, which can be gigabytes.
+    /// stays the same, and the host never holds the whole, which can be gigabytes. A device that
+    /// cannot hold it skips the case.
     pub fn give_each_head_its_own_bias(&mut self) -> Outcome {
         let Some(shared) = self.inputs[3].take() else { return Ok(()) };
         let (plane, [_, heads, ..]) = (shared.array.read("the bias")?, self.out.shape);
-        let mut copies = Buffer::zeros(&self.device, heads * plane.len())?;
+        let too_large = |error: hashaccel::Error| match error.kind() {
+            ErrorKind::OutOfMemory | ErrorKind::Unsupported => Stop::Skipped(error.to_string()),
+            _ => error.into(),
+        };
+        let mut copies = Buffer::zeros(&self.device, heads * plane.len()).map_err(too_large)?;
         (0..heads).try_for_each(|head| copies.write(head * plane.len(), &plane))?;
         let shape = [1, heads, shared.shape[2], shared.shape[3]].map(|size| size as u64);
         self.bias_per_head = Some((copies, shared.dtype, shape));

@@ -60,7 +60,8 @@ impl Spec {
         ensure!(
             capacity <= most,
             Unsupported,
-            "a capacity of {capacity} is past the limit of {most} keys for this kind of table"
+            "a capacity of {capacity} is past the limit of {most} keys for this kind of table, at a load of {:?}",
+            self.load.unwrap_or(DEFAULT_LOAD)
         );
         let at_load = |load: f64| (capacity as f64 / (load * self.slots() as f64)) as u64 + 1;
         let buckets = match self.load {

@@ -29,7 +29,7 @@ pub struct Backends {
     /// Each backend that was asked for, or why it could not be loaded.
     plugins: Mutex<HashMap<String, Result<Plugin>>>,
     /// The open devices by name, so that opening one twice gives the same device.
-    open: Mutex<HashMap<String, Weak<Queue>>>,
+    open: Mutex<HashMap<String, Weak<Driver>>>,
 }
 
 /// A device that opened, or the reason why a device or a whole backend did not.
@@ -159,17 +159,14 @@ impl Backends {
         let name = format!("{backend}:{ordinal}{separator}{settings}");
 
         let mut open = self.open.lock();
-        open.retain(|_, queue| queue.strong_count() > 0);
-        let shared =
-            open.get(&name).and_then(Weak::upgrade).filter(|open| !open.driver.has_failed());
-        let queue = match shared {
-            Some(queue) => queue,
-            None => {
-                let driver = Driver::open(self.plugin(backend)?, name.clone(), ordinal, settings)?;
-                Queue::new(Arc::new(driver), 0)?
-            }
+        open.retain(|_, driver| driver.strong_count() > 0);
+        let driver = match open.get(&name).and_then(Weak::upgrade) {
+            Some(driver) if !driver.has_failed() => driver,
+            _ => Arc::new(Driver::open(self.plugin(backend)?, name.clone(), ordinal, settings)?),
         };
-        open.insert(name, Arc::downgrade(&queue));
+        open.insert(name, Arc::downgrade(&driver));
+        // Each opening has its own faults, so that one part of a program cannot take another's.
+        let queue = Queue::new(driver, 0)?;
         Ok(Device { stream: Stream { queue }, passed_over: Arc::default() })
     }
 

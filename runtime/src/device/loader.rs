@@ -2,6 +2,9 @@
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::CStr;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hashaccel_core::plugin::{ABI_VERSION, ENTRY_SYMBOL, Entry, PluginTable};
@@ -45,6 +48,7 @@ fn open(path: &Path, name: &str) -> Result<&'static PluginTable> {
     let explain = |cause: libloading::Error| {
         std::error::Error::source(&cause).map_or_else(|| cause.to_string(), ToString::to_string)
     };
+    ensure!(!is_cut_short(path), Unavailable, "is cut short; install it again");
     // SAFETY: a plugin is code that the user installed to be run.
     let library = unsafe { libloading::Library::new(path) }
         .map_err(|cause| error!(Unavailable, "does not load: {}", explain(cause)))?;
@@ -74,6 +78,21 @@ fn open(path: &Path, name: &str) -> Result<&'static PluginTable> {
     let (table, own_name) = unsafe { (&*table, CStr::from_ptr((*table).name).to_string_lossy()) };
     ensure!(own_name == name, Unavailable, "holds the backend `{own_name}`, not `{name}`");
     Ok(table)
+}
+
+/// Whether a 64-bit ELF file ends before its section headers, which come last. The dynamic loader
+/// does not check, and the process would die on touching a page that the file lacks.
+fn is_cut_short(path: &Path) -> bool {
+    let mut header = [0; 64];
+    let length = File::open(path).and_then(|mut file| {
+        file.read_exact(&mut header)?;
+        Ok(file.metadata()?.len())
+    });
+    let field =
+        |at: Range<usize>| header[at].iter().rfold(0, |word, &byte| word << 8 | byte as u64);
+    let (start, size, count) = (field(0x28..0x30), field(0x3a..0x3c), field(0x3c..0x3e));
+    header.starts_with(b"\x7fELF\x02\x01")
+        && length.is_ok_and(|length| length < start.saturating_add(size * count))
 }
 
 /// The folder of the file that holds this code: `libhashaccel.so`, or the program.

@@ -50,7 +50,7 @@ impl Device {
     /// Opens `auto`, or `cpu`, `vulkan` or `cuda` with an optional `:N`.
     ///
     /// Settings for the backend may follow, as in `cpu/threads=4/isa=avx2`. While a device is open,
-    /// its name opens that same device.
+    /// its name opens that same device, though each opening reports only its own faults.
     pub fn open(name: &str) -> Result<Self> {
         backends::DEFAULT.open(name)
     }

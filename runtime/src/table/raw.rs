@@ -376,7 +376,8 @@ impl<'a> Batch<'a> {
             let address = self.data("mask", mask.map(|mask| mask.array), 1, Access::Read)?;
             return Ok(op::RowMask { address, is_bitmap: 0, first_bit: 0 });
         };
-        let (first_byte, first_bit) = (first_bit / 8, first_bit % 8);
+        let (first_byte, first_bit) =
+            if self.rows == 0 { (0, 0) } else { (first_bit / 8, first_bit % 8) };
         let used =
             array.part("mask", first_byte..first_byte + (first_bit + self.rows).div_ceil(8))?;
         let address = self.call.array("mask", used, Access::Read, 1)?;

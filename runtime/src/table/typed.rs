@@ -145,6 +145,9 @@ impl<K: Pod> Set<K> {
     common_methods!(SET, ());
 
     /// Adds the keys, and says for each row whether it added its key.
+    ///
+    /// If a [fixed](TableOptions::fixed) table may overflow, use [`insert_with`](Self::insert_with),
+    /// whose outputs outlive the error.
     pub fn insert<'a, S: Source<'a, K>>(&mut self, keys: S) -> Result<Rows<'a, S, K, bool>> {
         insert_flagged::<K, S::Place>(&self.0, keys.into_raw(), None, RawInsert::default())
     }
@@ -170,6 +173,9 @@ impl<K: Pod, V: Pod> Map<K, V> {
 
     /// Adds the keys that are not there yet, each with the value of its first row, and says for each
     /// row whether it added its key.
+    ///
+    /// If a [fixed](TableOptions::fixed) table may overflow, use [`insert_with`](Self::insert_with),
+    /// whose outputs outlive the error.
     pub fn insert<'a, S: Source<'a, K>>(
         &mut self,
         keys: S,
@@ -230,6 +236,9 @@ impl<K: Pod> Index<K> {
     common_methods!(INDEX, ());
 
     /// Adds the keys, and gives each row's id and whether it added its key.
+    ///
+    /// If a [fixed](TableOptions::fixed) table may overflow, use [`insert_with`](Self::insert_with),
+    /// whose outputs outlive the error.
     #[expect(clippy::type_complexity, reason = "it is a pair of arrays")]
     pub fn insert<'a, S: Source<'a, K>>(
         &mut self,
