@@ -233,6 +233,21 @@ fn threads_change_no_answer() {
 }
 
 #[test]
+fn rare_misses_among_hits_in_a_large_full_table_are_answered() {
+    for cpu in Isa::available().map(|isa| cpu(isa, 1)) {
+        let mut pair = Pair::new(&cpu, CreateTable { load: 0.95, ..create(SHAPES[0], 70_000) });
+        while pair.model.len() < 69_000 {
+            let keys = pair.keys(1000, 1 << 40);
+            pair.insert(&keys).unwrap();
+        }
+        let mut keys: Vec<u64> = pair.model.keys().copied().collect();
+        keys.sort_unstable();
+        keys.iter_mut().step_by(100).for_each(|key| *key ^= 1);
+        (0..4).for_each(|_| pair.find(&keys));
+    }
+}
+
+#[test]
 fn rows_that_leave_their_regions_keep_their_order() {
     let cpu = best(3);
     for &shape in &SHAPES[..3] {

@@ -45,6 +45,9 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
     let miss = Idle { bucket: view.bucket(view.layout.buckets()), key: 2 };
     let cached = view.layout.buckets() <= CACHED_BUCKETS;
     let mut mostly_missed = false;
+    // Marks only end a search early. Out of cache they are not worth their lines while every key
+    // seems to be there, and a search then goes on from any full bucket.
+    let mut use_marks = true;
     // SAFETY: the caller's promise. Every bucket is the table's, and every row the job's.
     unsafe {
         block.load::<K>(view, &job.rows, 0, miss);
@@ -52,27 +55,29 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
         for start in (0..job.rows.len).step_by(BLOCK) {
             next.load::<K>(view, &job.rows, start + BLOCK, miss);
             match (cached, mostly_missed) {
-                (false, _) => seen.look_far::<V, K, P>(view, block, next),
+                (false, _) => seen.look_far::<V, K, P>(view, block, next, use_marks),
                 (true, false) => seen.look_for_hits::<V, K, P>(block),
                 (true, true) => seen.look_for_misses::<V, K, P>(view, block),
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
             seen.report::<P>(job, start, block);
-            retry::<V, K, P>(view, job, &mut queue);
+            retry::<V, K, P>(view, job, &mut queue, use_marks);
 
             let missed = V::equal_bytes(&seen.slots, NO_SLOT) & low_bits(block.len);
             mostly_missed = missed.count_ones() as usize > BLOCK / 2;
-            let mut marked = 0;
-            for i in Bits(missed & !V::equal_bytes(&seen.passed, 0)) {
+            let unsettled = missed & !V::equal_bytes(&seen.passed, 0);
+            let (unsure, mut marked) = if use_marks { (unsettled, 0) } else { (0, unsettled) };
+            for i in Bits(unsure) {
                 let marks = *view.marks_of(block.homes[i]);
                 marked |= u64::from(marks & mark(block.hashes[i]) != 0) << i;
             }
             for i in Bits(marked) {
-                pass(view, true, block.waiting(view, start, i), &mut queue);
+                pass(view, true, block.waiting(view, start, i), &mut queue, use_marks);
             }
             while !queue.may_rest(next) {
-                retry::<V, K, P>(view, job, &mut queue);
+                retry::<V, K, P>(view, job, &mut queue, use_marks);
             }
+            use_marks = cached || unsettled != missed;
             (block, next) = (next, block);
         }
     }
@@ -88,6 +93,7 @@ impl Seen {
         view: &View,
         block: &Block,
         next: &Block,
+        use_marks: bool,
     ) {
         for group in block.groups() {
             for (i, &ahead) in (group..).zip(block.ahead(next, group)) {
@@ -96,7 +102,7 @@ impl Seen {
                 // SAFETY: the caller's promise.
                 let (entry, full) = unsafe { (home.get::<V>(block.stored[i]), home.is_full()) };
                 ((self.slots[i], self.payloads[i]), self.passed[i]) = (entry, full.into());
-                prefetch_if(full & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
+                prefetch_if(use_marks & full & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
             }
         }
     }
@@ -173,6 +179,7 @@ unsafe fn retry<V: Vector, const K: usize, const P: usize>(
     view: &View,
     job: &Lookup,
     queue: &mut Queue,
+    use_marks: bool,
 ) {
     for index in 0..queue.start_round() {
         // SAFETY: as for `find`.
@@ -185,18 +192,21 @@ unsafe fn retry<V: Vector, const K: usize, const P: usize>(
             if P > 0 {
                 job.values.report(waiting.row, or_missing(entry, job));
             }
-            let marked = *view.marks(number) & waiting.probe.mark() != 0;
-            pass(view, (slot == NO_SLOT) & marked, waiting, queue);
+            let marked = match use_marks {
+                true => *view.marks(number) & waiting.probe.mark() != 0,
+                false => bucket.is_full(),
+            };
+            pass(view, (slot == NO_SLOT) & marked, waiting, queue, use_marks);
         }
     }
 }
 
 /// If `wanted`, queues the row for its next bucket.
 #[inline(always)]
-fn pass(view: &View, wanted: bool, mut waiting: Waiting, queue: &mut Queue) {
+fn pass(view: &View, wanted: bool, mut waiting: Waiting, queue: &mut Queue, use_marks: bool) {
     let here = view.bucket(waiting.probe.bucket());
     let wanted = wanted & waiting.probe.advance(&view.layout);
     prefetch_if(wanted, view.bucket(waiting.probe.bucket()) as *const u8, here);
-    prefetch_if(wanted, view.marks(waiting.probe.bucket()), here);
+    prefetch_if(wanted & use_marks, view.marks(waiting.probe.bucket()), here);
     queue.push_if(wanted, waiting);
 }
