@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute};
 use hashaccel_core::{Description, DeviceClass, Result, ensure};
+use hashaccel_gpu::Speed;
 
 use crate::driver::{
     Driver, cuDeviceGet, cuDeviceGetAttribute, cuDeviceGetCount, cuDeviceGetName,
@@ -25,6 +26,8 @@ pub struct Device {
     pub memory: u64,
     /// The most workgroups along x.
     pub groups: u32,
+    /// How fast it is, roughly.
+    pub speed: Speed,
     label: String,
 }
 
@@ -72,6 +75,10 @@ impl Device {
             has_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
             memory: memory as u64,
             groups: attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+            speed: match attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? {
+                0 => Speed::of_card(memory as u64),
+                _ => Speed::Integrated,
+            },
             label: format!("{name}, sm_{architecture}, CUDA {}", driver.version),
         }))
     }

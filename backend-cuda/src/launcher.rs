@@ -61,7 +61,8 @@ impl Launcher for Cuda {
     }
 
     fn limits(&self) -> Limits {
-        Limits { groups: self.context.device.groups, push_constants: false }
+        let Device { groups, speed, .. } = self.context.device;
+        Limits { groups, push_constants: false, speed }
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
@@ -116,6 +117,10 @@ impl Launcher for Cuda {
     unsafe fn zero(&self, stream: Handle, at: Address, bytes: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.fill_with_zeros(self.stream(stream), at, bytes) }
+    }
+
+    fn prepare(&self, variant: Variant) -> Result<()> {
+        self.kernels.get(variant).map(drop)
     }
 
     unsafe fn launch(

@@ -2,6 +2,7 @@
 
 use ash::{khr, vk};
 use hashaccel_core::{Description, DeviceClass, Result, ensure};
+use hashaccel_gpu::Speed;
 
 use crate::driver::{Driver, INSTALL, lists};
 use crate::error::During;
@@ -54,6 +55,15 @@ impl Device {
         Description::new(class, self.memory, &self.label, "")
     }
 
+    /// How fast it is, roughly.
+    pub fn speed(&self) -> Speed {
+        match self.kind {
+            vk::PhysicalDeviceType::CPU => Speed::Software,
+            vk::PhysicalDeviceType::DISCRETE_GPU => Speed::of_card(self.memory),
+            _ => Speed::Integrated,
+        }
+    }
+
     /// # Safety
     /// `raw` is a device of `instance`.
     unsafe fn examine(instance: &ash::Instance, raw: vk::PhysicalDevice) -> Result<Self, String> {
@@ -92,9 +102,8 @@ impl Device {
             return Err(format!("{name} lacks {}", missing.join(", ")));
         }
 
-        let queue_family = (families.iter())
-            .position(|family| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
-            .ok_or_else(|| format!("{name} has no compute queue"))?;
+        let queue_family =
+            compute_family(&families).ok_or_else(|| format!("{name} has no compute queue"))?;
         let heaps = memory.memory_heaps_as_slice().iter();
         let local = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
         let memory = local.map(|heap| heap.size).max().unwrap_or(0);
@@ -113,6 +122,15 @@ impl Device {
             label: format!("{name}, {driver_name} {release}"),
         })
     }
+}
+
+/// The first family that computes and does not draw, since long work there holds up a desktop less,
+/// or else the first that computes.
+fn compute_family(families: &[vk::QueueFamilyProperties]) -> Option<usize> {
+    let has = |family: usize, flag| families[family].queue_flags.contains(flag);
+    (0..families.len())
+        .filter(|&family| has(family, vk::QueueFlags::COMPUTE))
+        .min_by_key(|&family| has(family, vk::QueueFlags::GRAPHICS))
 }
 
 fn missing_features(
@@ -139,7 +157,16 @@ fn rank(kind: vk::PhysicalDeviceType) -> u8 {
 
 #[cfg(test)]
 mod tests {
-    use super::{missing_features, vk};
+    use super::{compute_family, missing_features, vk};
+
+    #[test]
+    fn a_family_that_does_not_draw_is_preferred() {
+        let (compute, transfer) = (vk::QueueFlags::COMPUTE, vk::QueueFlags::TRANSFER);
+        let families = [transfer, compute | vk::QueueFlags::GRAPHICS, compute | transfer, compute]
+            .map(|queue_flags| vk::QueueFamilyProperties { queue_flags, ..Default::default() });
+        let chosen = [1, 2, 4].map(|count| compute_family(&families[..count]));
+        assert_eq!(chosen, [None, Some(1), Some(2)]);
+    }
 
     #[test]
     fn each_missing_feature_is_named() {

@@ -66,7 +66,8 @@ impl Launcher for Vulkan {
     }
 
     fn limits(&self) -> Limits {
-        Limits { groups: self.context.device.groups, push_constants: true }
+        let device = &self.context.device;
+        Limits { groups: device.groups, push_constants: true, speed: device.speed() }
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
@@ -101,6 +102,10 @@ impl Launcher for Vulkan {
 
     unsafe fn zero(&self, _: Handle, at: Address, bytes: u64) -> Result<()> {
         self.fill_with_zeros(at, bytes)
+    }
+
+    fn prepare(&self, variant: Variant) -> Result<()> {
+        self.kernels.get(variant).map(drop)
     }
 
     unsafe fn launch(

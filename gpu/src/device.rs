@@ -2,30 +2,11 @@
 
 use std::sync::Arc;
 
-use hashaccel_core::{Address, DeviceClass, Result};
+use hashaccel_core::{Address, Handle, Result};
 
+use crate::sizes::Sizes;
 use crate::stream::Stream;
-use crate::{Launcher, Limits};
-
-/// How work is cut up. The sizes bound scratch, each invocation's loops, and each launch's time.
-#[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    /// The most workgroups of a launch.
-    pub groups: u32,
-    /// The most rows of a batch that go through a table's passes together.
-    pub chunk_rows: u32,
-    /// The most workgroups of attention that go through their keys together.
-    pub attention_groups: u32,
-    /// The most key tiles that a workgroup of attention visits in one launch.
-    pub attention_tiles: u32,
-}
-
-impl Sizes {
-    pub const USUAL: Self =
-        Self { groups: 1 << 20, chunk_rows: 1 << 22, attention_groups: 2048, attention_tiles: 32 };
-    pub const SMALL: Self =
-        Self { groups: 23, chunk_rows: 4001, attention_groups: 29, attention_tiles: 2 };
-}
+use crate::{Launcher, Limits, Speed};
 
 pub struct Device {
     pub launcher: Box<dyn Launcher>,
@@ -34,14 +15,19 @@ pub struct Device {
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
     pub alarm: Address,
+    /// A stream with no work of its own that follows every destroyed one, and so stands in for them.
+    pub retired: Handle,
 }
 
 impl Device {
-    pub fn new(launcher: Box<dyn Launcher>, class: DeviceClass, sizes: Sizes) -> Result<Arc<Self>> {
+    /// Without `sizes`, it takes those for its speed.
+    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>) -> Result<Arc<Self>> {
         let limits = launcher.limits();
+        let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
-        let mut device = Self { launcher, limits, sizes, alarm: 0 };
-        if class == DeviceClass::SOFTWARE_GPU {
+        let retired = launcher.create_stream()?;
+        let mut device = Self { launcher, limits, sizes, alarm: 0, retired };
+        if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.
             unsafe {
@@ -61,6 +47,8 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
+        // SAFETY: it was made in `new`.
+        unsafe { self.launcher.destroy_stream(self.retired) };
         if self.alarm != 0 {
             // SAFETY: it was allocated in `new`.
             unsafe { self.launcher.free(self.alarm) }

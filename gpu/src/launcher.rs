@@ -11,6 +11,29 @@ pub struct Limits {
     /// True for SPIR-V, whose parameter is at most [`PUSH_BYTES`](hashaccel_shaders::PUSH_BYTES) of
     /// push constants. False for CUDA, which takes any kernel's arguments by value.
     pub push_constants: bool,
+    /// Sets how much work a launch gets.
+    pub speed: Speed,
+}
+
+/// A coarse measure of a device. The slowest of each kind must end a launch well within the two
+/// seconds that a desktop's watchdog allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speed {
+    /// A driver that runs on the CPU.
+    Software,
+    /// A GPU that shares the host's memory, or one of an unknown kind.
+    Integrated,
+    /// Any card.
+    Discrete,
+    /// A card of several TFLOP/s or more.
+    Large,
+}
+
+impl Speed {
+    /// That of a card with this many bytes of its own: the one sign of size that every API gives.
+    pub fn of_card(memory: u64) -> Self {
+        if memory >= 14 << 30 { Self::Large } else { Self::Discrete }
+    }
 }
 
 /// One open GPU: memory, streams and launches.
@@ -68,7 +91,10 @@ pub trait Launcher: Send + Sync + 'static {
     /// Queues the zeroing of memory. Both numbers are positive multiples of 4.
     unsafe fn zero(&self, stream: Handle, at: Address, bytes: u64) -> Result<()>;
 
-    /// Queues from 1 to [`Limits::groups`] workgroups along x, compiling the variant on first use.
+    /// Compiles and loads a variant, unless that is done, so that no launch of it fails for that.
+    fn prepare(&self, variant: Variant) -> Result<()>;
+
+    /// Queues from 1 to [`Limits::groups`] workgroups along x, preparing the variant on first use.
     ///
     /// `parameter` is the kernel's push constants, or its one parameter in CUDA. It is a multiple of
     /// 8 bytes long, at any alignment, and has been read on return.

@@ -1,27 +1,30 @@
 //! What the GPU backends of hashaccel share: the passes of each operation.
 //!
 //! A backend implements [`Launcher`], and is then `plugin_table!(c"name", Gpu<ItsLauncher>)`. The
-//! setting `limits=small` splits even small work into several chunks and launches, for tests.
+//! setting `limits=small` splits even small work into several chunks and launches, for tests, and
+//! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`].
 
 mod attention;
 mod device;
 mod launcher;
 mod plan;
+mod reach;
+mod sizes;
 mod stream;
 mod table;
+mod users;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use hashaccel_core::op::Op;
-use hashaccel_core::{
-    Address, Backend, Description, Handle, OpenOptions, Result, Settings, Text, error,
-};
-pub use launcher::{Launcher, Limits};
+use hashaccel_core::{Address, Backend, Description, Handle, OpenOptions, Result, Settings, Text};
+pub use launcher::{Launcher, Limits, Speed};
 use parking_lot::Mutex;
 
-use crate::device::{Device, Sizes};
+use crate::device::Device;
 use crate::plan::Plan;
+use crate::sizes::Sizes;
 use crate::stream::{Passes, Stream};
 use crate::table::Table;
 
@@ -52,18 +55,13 @@ impl<L: Launcher> Backend for Gpu<L> {
     fn open(OpenOptions { ordinal, settings, .. }: OpenOptions<'_>) -> Result<(Self, Description)> {
         let is_ours = |setting: &&str| setting.split('=').next() == Some(LIMITS_SETTING);
         let ours: Vec<_> = settings.0.split('/').filter(is_ours).collect();
-        let small = match Settings(&ours.join("/")).values([LIMITS_SETTING])? {
-            [None] => false,
-            [Some("small")] => true,
-            [Some(other)] => {
-                return Err(error!(InvalidArgument, "`limits` is `{other}`; it may be `small`"));
-            }
-        };
+        let ours = ours.join("/");
+        let [name] = Settings(&ours).values([LIMITS_SETTING])?;
+        let sizes = name.map(Sizes::named).transpose()?;
         let (launcher, description) = L::open(ordinal, settings)?;
-        let sizes = if small { Sizes::SMALL } else { Sizes::USUAL };
-        let device = Device::new(Box::new(launcher), description.class, sizes)?;
+        let device = Device::new(Box::new(launcher), sizes)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
-        Ok((gpu, if small { description } else { with_small_variant(description) }))
+        Ok((gpu, if name.is_some() { description } else { with_small_variant(description) }))
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
@@ -98,7 +96,7 @@ unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
     unsafe {
         match op {
             Op::CreateStream(op) => op.stream = into_handle(Stream::new(&stream.device)?),
-            Op::DestroyStream(op) => take::<Arc<Stream>>(op.stream).free_scratch(),
+            Op::DestroyStream(op) => take::<Arc<Stream>>(op.stream).retire()?,
             Op::Upload(op) => {
                 let bytes = std::slice::from_raw_parts(op.host as *const u8, op.bytes as usize);
                 stream.upload(op.device, bytes)?;
@@ -135,8 +133,10 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
             Op::CountTiles(op) => plan(op.plan).count_tiles(passes, op)?,
             Op::InspectPlan(op) => plan(op.plan).inspect(passes, op)?,
             Op::Attend(op) => {
-                let view = plan(op.plan).view(passes)?;
-                attention::attend(passes, view, op)?;
+                // Held until all is queued, so that a rebuild follows every launch that reads the plan.
+                let mut plan = plan(op.plan);
+                let view = plan.view(passes)?;
+                attention::attend(passes, view, plan.reach, op)?;
             }
             other => return Err(other.unsupported()),
         }

@@ -6,12 +6,16 @@ use hashaccel_core::{Mask, MaskShape, Result, error};
 use hashaccel_shaders::plan::{self as kernels, TILE};
 
 use crate::device::Memory;
-use crate::stream::{Passes, Users, groups_for};
+use crate::reach::Reach;
+use crate::stream::{Grid, Passes, groups_for};
+use crate::users::Users;
 
 pub struct Plan {
     layout: Layout,
     memory: Memory,
     users: Users,
+    /// That of the last mask that it was built from.
+    pub reach: Reach,
 }
 
 impl Plan {
@@ -21,7 +25,7 @@ impl Plan {
         users.before_write(passes)?;
         // No build writes the gaps between sections.
         memory.zero(passes)?;
-        Ok(Self { layout, memory, users })
+        Ok(Self { layout, memory, users, reach: Reach::default() })
     }
 
     /// The plan as kernels take it, for reading on this stream.
@@ -49,14 +53,31 @@ impl Plan {
         let bounds = kernels::ResolveBounds { plan, mask: op.mask, faults: op.faults };
         let ids = kernels::ResolveIds { plan, q_segments, kv_segments };
         let finish = kernels::FinishRows { rows: plan.rows, count: rows };
+        // A word of a dense mask holds 32 pairs.
+        let pairs_at_once = if shape.segments == 0 { 32 } else { 1 };
+        let states = Grid {
+            launch_groups: passes.device.sizes.segment_groups * pairs_at_once,
+            ..Grid::of(rows * groups_for(plan.key_tiles.into()))
+        };
+
+        passes.prepare::<kernels::ResolveBounds>(&[])?;
+        if id_tiles > 0 {
+            passes.prepare::<kernels::ResolveIds>(&[])?;
+        }
+        if bit_words > 0 {
+            passes.prepare::<kernels::PackBits>(&[])?;
+        }
+        passes.prepare::<kernels::Classify>(&[])?;
+        passes.prepare::<kernels::FinishRows>(&[])?;
         // SAFETY: the plan's own memory, and a mask of its shape.
         unsafe {
+            passes.zero(plan.rows, self.layout.bytes - self.layout.rows)?;
+            // Only now, so that no row is longer than the reach even if a launch fails.
+            self.reach = Reach::new(&op.mask, &shape);
             passes.launch(&[], groups_for(shape.batch), &bounds)?;
             passes.launch(&[], groups_for(id_tiles), &ids)?;
             passes.launch(&[], groups_for(bit_words), &kernels::PackBits { plan, keep })?;
-            passes.zero(plan.rows, self.layout.bytes - self.layout.rows)?;
-            let groups = rows * groups_for(plan.key_tiles.into());
-            passes.launch(&[], groups, &kernels::Classify { plan })?;
+            passes.launch_grid(&[], states, &kernels::Classify { plan })?;
             passes.launch(&[], groups_for(rows), &finish)
         }
     }

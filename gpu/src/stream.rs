@@ -1,4 +1,4 @@
-//! Streams, their scratch, and the order of work between them.
+//! Streams, their scratch, and launches.
 //!
 //! The unsafe functions here trust their addresses, as [`Launcher`](crate::Launcher)'s do.
 
@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
 use hashaccel_core::{Address, Handle, Result, ensure, error};
-use hashaccel_shaders::{Arguments, Header, Kernel, PUSH_BYTES, THREADS};
+use hashaccel_shaders::{Arguments, Header, PUSH_BYTES, THREADS, Variant};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::{Device, Memory};
 
-/// A launcher's stream. It outlives its handle while a table or plan still has to wait for it.
+/// A launcher's stream. It outlives its handle while it is the last to have written a table or plan.
 pub struct Stream {
     pub device: Arc<Device>,
-    handle: Handle,
+    pub handle: Handle,
     scratch: Mutex<Scratch>,
 }
 
@@ -37,8 +37,12 @@ impl Stream {
         Ok(Arc::new(Self { device: device.clone(), handle, scratch: Mutex::default() }))
     }
 
-    pub fn free_scratch(&self) {
+    /// Ends its use. Whoever then finds it gone can follow [`Device::retired`] instead.
+    pub fn retire(&self) -> Result<()> {
         *self.scratch.lock() = Scratch::default();
+        let Device { launcher, retired, .. } = &*self.device;
+        // SAFETY: both streams are alive.
+        unsafe { launcher.order(*retired, self.handle).or_else(|_| launcher.wait(self.handle)) }
     }
 
     /// Takes the stream's scratch for one operation.
@@ -125,6 +129,13 @@ impl Passes<'_> {
         at_least(&mut self.scratch.passes, &self.stream.device, bytes)
     }
 
+    /// Gets all that a kernel's launches need. An operation that changes a table or plan in several
+    /// passes does this for each before the first, so that a failure leaves nothing half done.
+    pub fn prepare<A: Arguments>(&mut self, constants: &[u32]) -> Result<()> {
+        self.room_for_arguments(size_of::<A>())?;
+        self.device.launcher.prepare(A::kernel().variant(constants))
+    }
+
     /// Runs a kernel over any number of workgroups.
     pub unsafe fn launch<A: Arguments>(
         &mut self,
@@ -132,45 +143,83 @@ impl Passes<'_> {
         groups: u64,
         arguments: &A,
     ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_grid(constants, Grid::of(groups), arguments) }
+    }
+
+    pub unsafe fn launch_grid<A: Arguments>(
+        &mut self,
+        constants: &[u32],
+        grid: Grid,
+        arguments: &A,
+    ) -> Result<()> {
         const { assert!(size_of::<A>() <= MOST_ARGUMENT_BYTES && size_of::<A>().is_multiple_of(8)) };
         // SAFETY: the caller's promise.
-        unsafe { self.launch_bytes(A::kernel(), constants, groups, bytes_of(arguments)) }
+        unsafe { self.launch_bytes(A::kernel().variant(constants), grid, bytes_of(arguments)) }
     }
 
     unsafe fn launch_bytes(
         &mut self,
-        kernel: &'static Kernel,
-        constants: &[u32],
-        groups: u64,
+        variant: Variant,
+        grid: Grid,
         arguments: &[u8],
     ) -> Result<()> {
-        const HEADER: usize = size_of::<Header>();
         let Stream { device, handle, .. } = &**self.stream;
+        let (name, groups) = (variant.kernel().name, grid.groups);
         let groups = u32::try_from(groups).map_err(|_| {
-            error!(Unsupported, "{} needs {groups} workgroups; the limit is 2^32 - 1", kernel.name)
+            error!(Unsupported, "{name} needs {groups} workgroups; the limit is 2^32 - 1")
         })?;
-        let pointer;
+        if groups == 0 {
+            return Ok(());
+        }
+        let room = self.room_for_arguments(arguments.len())?;
         let mut arguments = arguments;
-        if groups > 0 && device.limits.push_constants && HEADER + arguments.len() > PUSH_BYTES {
-            pointer = at_least(&mut self.scratch.arguments, device, MOST_ARGUMENT_BYTES as u64)?;
+        if let Some(pointer) = &room {
             // SAFETY: there is room, and the stream's earlier launches finish with it first.
-            unsafe { self.upload(pointer, arguments)? };
-            arguments = bytes_of(&pointer);
+            unsafe { self.upload(*pointer, arguments)? };
+            arguments = bytes_of(pointer);
         }
         let parameter = &mut [0; HEADER + MOST_ARGUMENT_BYTES][..HEADER + arguments.len()];
         parameter[HEADER..].copy_from_slice(arguments);
-        let variant = kernel.variant(constants);
-        for first_group in (0..groups).step_by(device.sizes.groups as usize) {
-            let header = Header { first_group, rounds: 2, alarm: device.alarm };
-            parameter[..HEADER].copy_from_slice(bytes_of(&header));
-            let count = (groups - first_group).min(device.sizes.groups);
-            // SAFETY: the caller's promise.
-            unsafe { device.launcher.launch(*handle, variant, count, parameter)? };
+        let most = grid.launch_groups.min(device.sizes.groups);
+        for pass in 0..grid.passes.into() {
+            for first_group in (0..groups).step_by(most as usize) {
+                let header = Header { first_group, rounds: 2, alarm: device.alarm, pass };
+                parameter[..HEADER].copy_from_slice(bytes_of(&header));
+                let count = (groups - first_group).min(most);
+                // SAFETY: the caller's promise.
+                unsafe { device.launcher.launch(*handle, variant, count, parameter)? };
+            }
         }
         Ok(())
     }
+
+    /// Where arguments of this size go, unless they go in the launch's parameter.
+    fn room_for_arguments(&mut self, bytes: usize) -> Result<Option<Address>> {
+        let device = &self.stream.device;
+        (device.limits.push_constants && HEADER + bytes > PUSH_BYTES)
+            .then(|| at_least(&mut self.scratch.arguments, device, MOST_ARGUMENT_BYTES as u64))
+            .transpose()
+    }
 }
 
+/// Launches that share their arguments.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub groups: u64,
+    /// The most workgroups of one launch, if that is under the device's usual number.
+    pub launch_groups: u32,
+    /// How many times all the workgroups run.
+    pub passes: u32,
+}
+
+impl Grid {
+    pub fn of(groups: u64) -> Self {
+        Self { groups, launch_groups: u32::MAX, passes: 1 }
+    }
+}
+
+const HEADER: usize = size_of::<Header>();
 const MOST_ARGUMENT_BYTES: usize = 1024;
 
 /// The workgroups that have this many threads.
@@ -189,34 +238,4 @@ fn at_least(memory: &mut Option<Memory>, device: &Arc<Device>, bytes: u64) -> Re
             Ok(memory.insert(device.allocate(bytes)?).address)
         }
     }
-}
-
-/// Keeps the work on one table or plan in the order of its submission. Reads may overlap.
-#[derive(Default)]
-pub struct Users {
-    /// The stream of the last write, and then those that have read since.
-    streams: Vec<Arc<Stream>>,
-}
-
-impl Users {
-    pub fn before_read(&mut self, stream: &Arc<Stream>) -> Result<()> {
-        if !self.streams.iter().any(|user| Arc::ptr_eq(user, stream)) {
-            self.streams.iter().take(1).try_for_each(|writer| order(stream, writer))?;
-            self.streams.push(stream.clone());
-        }
-        Ok(())
-    }
-
-    pub fn before_write(&mut self, stream: &Arc<Stream>) -> Result<()> {
-        let mut others = self.streams.iter().filter(|user| !Arc::ptr_eq(user, stream));
-        others.try_for_each(|user| order(stream, user))?;
-        self.streams.clear();
-        self.streams.push(stream.clone());
-        Ok(())
-    }
-}
-
-fn order(stream: &Stream, earlier: &Stream) -> Result<()> {
-    // SAFETY: both are alive.
-    unsafe { stream.device.launcher.order(stream.handle, earlier.handle) }
 }

@@ -14,9 +14,9 @@ pub const QUAD_FEATURES: u32 = 32;
 /// The values of `VALUE_QUADS`, in order: the groups of four features that a thread sums per query.
 pub const VALUE_QUADS: [u32; 3] = [1, 2, 4];
 
-/// The bytes in which a workgroup keeps its sums from one pass to the next.
+/// The bytes in which a workgroup keeps its sums and its place from one run to the next.
 pub const fn state_bytes(value_quads: u32) -> u32 {
-    THREADS * (2 + 4 * value_quads) * 16
+    THREADS * (3 + 4 * value_quads) * 16
 }
 
 shared! {
@@ -31,7 +31,7 @@ shared! {
         /// The operation's `out`.
         result: Tensor,
         bias: Tensor,
-        /// [`state_bytes`] for each workgroup, if there are several passes.
+        /// [`state_bytes`] for each workgroup, if a row may have several runs.
         state: Address,
         /// The tile of queries of workgroup 0, counted over all batch entries and heads.
         first_work: u64,
@@ -42,9 +42,9 @@ shared! {
         /// The features of `v` and `result`, which `VALUE_QUADS` covers.
         value_size: u32,
         scale: f32,
-        /// Counts the launches that go through the same workgroups' keys.
-        pass: u32,
-        /// The key tiles that each of them moves on by.
+        /// The key tiles that are summed from zero together. Empty ones do not count.
+        run_tiles: u32,
+        /// The key tiles that a pass visits in each row: whole runs.
         pass_tiles: u32,
         /// 1 if `result` is packed, as `PACKED` says of the inputs.
         result_packed: u32,

@@ -32,6 +32,8 @@ shared! {
         rounds: u32,
         /// A `u32` to set if the driver cut a loop short, or zero to skip that test.
         alarm: Address,
+        /// Counts the times that these workgroups have already run with these arguments.
+        pass: u64,
     }
 }
 

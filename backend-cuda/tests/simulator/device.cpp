@@ -62,11 +62,19 @@ API cuDeviceGetName(char* name, int room, int device) {
 }
 
 API cuDeviceGetAttribute(int* value, int attribute, int device) {
-  enum { MAX_GRID_DIM_X = 5, MAJOR = 75, MINOR = 76, MEMORY_POOLS_SUPPORTED = 115 };
+  enum {
+    MAX_GRID_DIM_X = 5,
+    INTEGRATED = 18,
+    MAJOR = 75,
+    MINOR = 76,
+    MEMORY_POOLS_SUPPORTED = 115
+  };
   const Context& context = card(device);
   switch (attribute) {
     case MAX_GRID_DIM_X:
       return answer(value, INT32_MAX);
+    case INTEGRATED:
+      return answer(value, !context.has_pools);
     case MAJOR:
       return answer(value, context.architecture / 10);
     case MINOR:

@@ -3,13 +3,11 @@
 use bytemuck::bytes_of;
 use hashaccel_core::op::{Insert, OnDuplicate, TableKind};
 use hashaccel_core::{Address, Result};
-use hashaccel_shaders::table::{self as kernels, Block, CHUNK_BITS, Summary};
+use hashaccel_shaders::table::{self as kernels, Block, Summary};
 
 use super::{Len, Rows, Storage, Table};
-use crate::device::{Memory, Sizes};
+use crate::device::Memory;
 use crate::stream::{Passes, groups_for};
-
-const _: () = assert!(Sizes::USUAL.chunk_rows < 1 << CHUNK_BITS);
 
 /// The way back to the table as it was before a batch that may make it grow.
 struct Undo {
@@ -48,6 +46,9 @@ impl Table {
         let direct = op.on_duplicate == OnDuplicate::ANY
             && self.spec.key_bytes == 4
             && self.has_room(op.rows);
+        if !direct && op.rows > 0 {
+            self.prepare(passes, op.rows)?;
+        }
         let mut undo = self.may_grow(op.rows).then_some(Undo {
             len: self.len.at_most,
             checkpoint: None,
@@ -66,6 +67,23 @@ impl Table {
             self.undo(passes, undo)?;
         }
         inserted
+    }
+
+    /// Ranking counts keys in the length, so nothing may be missing when they are to be placed.
+    /// Scratch is no risk: the first chunk is the largest, and gets it before any launch.
+    fn prepare(&self, passes: &mut Passes<'_>, rows: u64) -> Result<()> {
+        let widths = &self.widths();
+        passes.prepare::<kernels::Elect>(widths)?;
+        passes.prepare::<kernels::Count>(&[])?;
+        passes.prepare::<kernels::Rank>(&[])?;
+        passes.prepare::<kernels::Place>(widths)?;
+        if self.may_grow(rows) {
+            passes.prepare::<kernels::Rehash>(widths)?;
+            if rows > passes.device.sizes.chunk_rows.into() {
+                passes.prepare::<kernels::Checkpoint>(widths)?;
+            }
+        }
+        Ok(())
     }
 
     fn has_room(&self, rows: u64) -> bool {

@@ -12,7 +12,8 @@ use hashaccel_core::{Address, DType, Result};
 use hashaccel_shaders::{THREADS, table as kernels};
 
 use crate::device::Memory;
-use crate::stream::{Passes, Users, groups_for};
+use crate::stream::{Passes, groups_for};
+use crate::users::Users;
 
 pub struct Table {
     spec: Spec,

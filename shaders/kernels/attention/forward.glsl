@@ -1,10 +1,15 @@
 // Attention forward, with a softmax that is brought up to date tile by tile.
 //
-// A launch visits a bounded run of each row's key tiles. It sums them from zero and then adds what
-// the earlier passes left, which also keeps the rounding of very long rows small.
+// A row's key tiles that are not empty are cut into runs. Each run is summed from zero and then
+// added to what the earlier ones left, which keeps the rounding of very long rows small. A launch
+// is one pass over a bounded number of runs, and that number has no effect on the result.
 
-// Quad `index` of what a thread hands to its next pass: the peaks, the weights, and then the
-// values.
+// The quads that a thread hands to its next run.
+#define SAVED_PEAKS 0u
+#define SAVED_WEIGHTS 1u
+#define SAVED_TILE 2u
+#define SAVED_VALUES 3u
+
 FN u64 saved_at(u64 saved, u32 index) { return saved + 16u * (index * THREADS + thread_index); }
 
 // `four[r]`, without moving `four` out of registers.
@@ -23,12 +28,14 @@ FN f32x4 sum_over_team(f32x4 own) {
   return total;
 }
 
-// Joins the sums with those of the earlier passes. The last pass then writes every query of the
+// Joins the sums with those of the earlier runs. The last run then writes every query of the
 // tile, those past the length included, and any other saves them.
-FN void finish_pass(Forward call, Work work, u64 saved, bool is_last, INOUT(Sums) sums) {
+FN void finish_run(Forward call, Work work, u64 saved, bool is_first, bool is_last,
+                   INOUT(Sums) sums) {
   f32x4 own_factor = f32x4(1.0f), saved_factor = f32x4(0.0f), total = f32x4(0.0f);
-  if (call.pass != 0u) {
-    f32x4 peak = load_f32x4(saved_at(saved, 0u)), weight = load_f32x4(saved_at(saved, 1u));
+  if (!is_first) {
+    f32x4 peak = load_f32x4(saved_at(saved, SAVED_PEAKS)),
+          weight = load_f32x4(saved_at(saved, SAVED_WEIGHTS));
     EACH_QUERY(r) {
       f32 higher = max(sums.peak[r], peak[r]);
       own_factor[r] = weight_of(sums.peak[r], higher);
@@ -40,8 +47,8 @@ FN void finish_pass(Forward call, Work work, u64 saved, bool is_last, INOUT(Sums
   if (is_last) {
     total = sum_over_team(sums.weight);
   } else {
-    store_f32x4(saved_at(saved, 0u), sums.peak);
-    store_f32x4(saved_at(saved, 1u), sums.weight);
+    store_f32x4(saved_at(saved, SAVED_PEAKS), sums.peak);
+    store_f32x4(saved_at(saved, SAVED_WEIGHTS), sums.weight);
   }
 
   u32 bytes = bytes_of(call.result.dtype);
@@ -57,14 +64,14 @@ FN void finish_pass(Forward call, Work work, u64 saved, bool is_last, INOUT(Sums
       if (i + 1u < 4u * VALUE_QUADS) sums.values[i] = sums.values[i + 1u];
     }
     u32 r = index % 4u, query = 4u * team + r, feature = 4u * (lane + LANES * (index / 4u));
-    if (call.pass != 0u) {
-      f32x4 earlier = load_f32x4(saved_at(saved, 2u + index));
+    if (!is_first) {
+      f32x4 earlier = load_f32x4(saved_at(saved, SAVED_VALUES + index));
       UNROLLED(j, 4u) {
         quad[j] = of_query(own_factor, r) * quad[j] + of_query(saved_factor, r) * earlier[j];
       }
     }
     if (!is_last) {
-      store_f32x4(saved_at(saved, 2u + index), quad);
+      store_f32x4(saved_at(saved, SAVED_VALUES + index), quad);
     } else if (query < queries) {
       // A query that kept nothing has only zeros.
       f32 divisor = bits_of(of_query(total, r)) == 0u ? 1.0f : of_query(total, r);
@@ -115,25 +122,33 @@ KERNEL {
   // Every branch from here on is taken by the whole workgroup or by none of it.
   u64 row = (work.plan_entry * args.plan.shape.heads + work.plan_head) * args.plan.query_tiles +
             query_tile;
-  u32 row_end = load_u32(args.plan.rows + row * ROW_BYTES + ROW_END);
-  u32 tile = load_u32(args.plan.rows + row * ROW_BYTES + ROW_FIRST) + args.pass * args.pass_tiles;
-  if (args.pass != 0u && tile >= row_end) return;
-  u32 end = min(tile + args.pass_tiles, row_end);
-
-  Sums sums;
-  sums.peak = f32x4(LOWEST);
-  sums.weight = f32x4(0.0f);
-  UNROLLED(i, 4u * MOST_QUADS) sums.values[i] = f32x4(0.0f);
+  u64 summary = args.plan.rows + row * ROW_BYTES;
+  u64 saved = args.state + u64(group_index) * args.state_bytes;
+  u32 tiles = load_u32(summary + ROW_PARTIAL) + load_u32(summary + ROW_FULL);
+  u32 visited = pass_index * args.pass_tiles, end = load_u32(summary + ROW_END);
+  if (visited != 0u && visited >= tiles) return;
+  u32 stop = min(visited + args.pass_tiles, tiles);
+  u32 tile = load_u32(visited == 0u ? summary + ROW_FIRST : saved_at(saved, SAVED_TILE));
   u64 states = args.plan.states + 4u * row * args.plan.state_words;
-  // Tested at its end, since software drivers run a loop's whole body once more after an early
-  // exit.
-  u32 state = seek_tile(states, tile, end);
-  if (state != EMPTY) {
-    do {
-      attend_tile(args, work, tile, state, sums);
-      tile += 1u;
-      state = seek_tile(states, tile, end);
-    } while (state != EMPTY);
-  }
-  finish_pass(args, work, args.state + u64(group_index) * args.state_bytes, end == row_end, sums);
+
+  // Both loops are tested at their end, since software drivers run a loop's whole body once more
+  // after an early exit.
+  do {
+    Sums sums;
+    sums.peak = f32x4(LOWEST);
+    sums.weight = f32x4(0.0f);
+    UNROLLED(i, 4u * MOST_QUADS) sums.values[i] = f32x4(0.0f);
+    bool is_first = visited == 0u;
+    u32 run_end = min(visited + args.run_tiles, stop);
+    if (visited < run_end) {
+      do {
+        u32 state = seek_tile(states, tile, end);
+        attend_tile(args, work, tile, state, sums);
+        tile += 1u;
+        visited += 1u;
+      } while (visited < run_end);
+    }
+    finish_run(args, work, saved, is_first, visited == tiles, sums);
+  } while (visited < stop);
+  if (visited < tiles) store_u32(saved_at(saved, SAVED_TILE), tile);
 }

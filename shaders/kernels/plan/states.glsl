@@ -3,14 +3,38 @@
 #define WORDS (THREADS / TILES_PER_WORD)
 SHARED u32 states[WORDS];
 
+// The queries whose ids are compared with each key's id while that is in a register.
+#define QUERY_RUN 8u
+
+// A bit for each query of the run from `first` on, if its id is that of any key of the tile.
+FN u32 find_shared_ids(Plan plan, Bounds bounds, u32 entry, u32 first, u32 key_tile) {
+  u64 ids[QUERY_RUN];
+  UNROLLED(i, QUERY_RUN) {
+    u32 query = min(first + i, bounds.queries - 1u);
+    ids[i] = load_u64(plan.q_ids + 8u * (entry * plan.shape.queries + query));
+  }
+  u64 key_ids = plan.kv_ids + 8u * (entry * plan.shape.keys + key_tile * TILE);
+  u32 found = 0u, keys = tile_length(key_tile, bounds.keys);
+  for (u32 key = 0u; key < keys; ++key) {
+    u64 id = load_u64(key_ids + 8u * key);
+    UNROLLED(i, QUERY_RUN) found |= u32(ids[i] == id) << i;
+  }
+  return found;
+}
+
 FN u32 classify_by_pairs(Plan plan, Bounds bounds, u32 entry, u32 head, u32 query_tile,
                          u32 key_tile) {
-  u32 kept = 0u, dropped = 0u;
+  u32 kept = 0u, dropped = 0u, may_keep = ~0u;
   u32 first = query_tile * TILE, end = first + tile_length(query_tile, bounds.queries);
   for (u32 query = first; query < end && (kept == 0u || dropped == 0u); ++query) {
+    if (plan.shape.segments != u64(0) && query % QUERY_RUN == 0u) {
+      may_keep = find_shared_ids(plan, bounds, entry, query, key_tile);
+    }
     UNROLLED(i, TILE / 32u) {
-      u32 word = key_tile * (TILE / 32u) + i;
-      u32 bits = kept_word(plan, bounds, entry, head, query, word);
+      u32 word = key_tile * (TILE / 32u) + i, bits = 0u;
+      if (((may_keep >> (query % QUERY_RUN)) & 1u) != 0u) {
+        bits = kept_word(plan, bounds, entry, head, query, word);
+      }
       kept |= bits;
       dropped |= bits_below(bounds.keys, word) & ~bits;
     }

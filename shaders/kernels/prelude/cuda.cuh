@@ -40,6 +40,7 @@ using f32x4 = Vector<f32, 4>;
 
 #define thread_index u32(threadIdx.x)
 #define group_index (launch.header.first_group + u32(blockIdx.x))
+#define pass_index u32(launch.header.pass)
 #define barrier __syncthreads
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS) entry(const Launch launch)
@@ -62,6 +63,18 @@ FN u64 load_u64(u64 at) { return load<u64>(at); }
 FN u32x2 load_u32x2(u64 at) { return load<u32x2>(at); }
 FN u32x4 load_u32x4(u64 at) { return load<u32x4>(at); }
 FN u32 load_fresh(u64 at) { return *reinterpret_cast<const volatile u32*>(at); }
+FN u32x4 load_fresh_u32x4(u64 at) {
+  u32x4 words;
+#ifdef __CUDA_ARCH__
+  asm volatile("ld.volatile.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(at)
+               : "memory");
+#else
+  UNROLLED(i, 4u) words[i] = load_fresh(at + 4u * i);
+#endif
+  return words;
+}
 FN void store_u16(u64 at, u32 value) { store<unsigned short>(at, value); }
 FN void store_u32(u64 at, u32 value) { store(at, value); }
 FN void store_u64(u64 at, u64 value) { store(at, value); }

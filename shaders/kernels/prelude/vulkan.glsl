@@ -39,6 +39,7 @@
 
 #define thread_index gl_LocalInvocationID.x
 #define group_index (launch.header.first_group + gl_WorkGroupID.x)
+#define pass_index u32(launch.header.pass)
 
 #define KERNEL                                                   \
   layout(local_size_x = THREADS) in;                             \
@@ -58,6 +59,9 @@ POINTER(ToU64, u64, 8);
 POINTER(ToU32x2, u32x2, 8);
 POINTER(ToU32x4, u32x4, 16);
 layout(buffer_reference, scalar, buffer_reference_align = 4) coherent buffer ToFresh { u32 value; };
+layout(buffer_reference, scalar, buffer_reference_align = 16) coherent volatile buffer ToFreshX4 {
+  u32x4 value;
+};
 
 u32 load_u32(u64 at) { return ToU32(at).value; }
 u64 load_u64(u64 at) { return ToU64(at).value; }
@@ -69,6 +73,8 @@ void store_u32x4(u64 at, u32x4 value) { ToU32x4(at).value = value; }
 
 // Reads past the caches that other workgroups' atomics do not reach.
 u32 load_fresh(u64 at) { return ToFresh(at).value; }
+// Likewise, and exactly once: a compiler may repeat a plain load for each use of its result.
+u32x4 load_fresh_u32x4(u64 at) { return ToFreshX4(at).value; }
 
 u32 atomic_add(u64 at, u32 value) { return atomicAdd(ToU32(at).value, value); }
 void atomic_or(u64 at, u32 value) { atomicOr(ToU32(at).value, value); }

@@ -95,12 +95,16 @@ struct Slots {
 
 // Reads 16 bytes at a time. During inserts it may call a slot empty that has just been claimed, but
 // a word of a key changes only once, from zero, so it is never wrong the other way.
-FN Slots read_bucket(u64 bucket, u64 stored) {
+//
+// `fresh` is for a key that another thread may be storing. If its slot were read twice, it could
+// seem neither equal nor empty, and the key would be stored again.
+FN Slots read_bucket(u64 bucket, u64 stored, bool fresh) {
   u32 low = u32(stored), high = u32(stored >> 32);
   u32 equal = 0u, empty = 0u;
   UNROLLED(quad, 4u) {
     if (4u * quad < SLOTS * KEY_WORDS) {
-      u32x4 words = load_u32x4(bucket + 16u * quad);
+      u64 at = bucket + 16u * quad;
+      u32x4 words = fresh ? load_fresh_u32x4(at) : load_u32x4(at);
       if (KEY_WORDS == 1u) {
         UNROLLED(i, 4u) {
           equal |= u32(words[i] == low) << (4u * quad + i);
@@ -126,7 +130,7 @@ FN u64 find_key(Table table, u64 key) {
   Probe probe = start_probe(table, key);
   for (;;) {
     u64 bucket = bucket_at(table, probe.bucket);
-    Slots slots = read_bucket(bucket, probe.stored);
+    Slots slots = read_bucket(bucket, probe.stored, false);
     if (slots.equal != 0u) return payload_at(bucket, lowest_one(slots.equal));
     if (slots.empty != 0u || !is_marked(table, probe) || !advance(table, probe)) return NONE;
   }
@@ -143,7 +147,7 @@ FN void place_key(Table table, u64 key, u64 payload) {
   u32 claim = u32(probe.stored >> (32u * word)), high = u32(probe.stored >> 32);
   do {
     u64 bucket = bucket_at(table, probe.bucket);
-    for (u32 left = read_bucket(bucket, probe.stored).empty; left != 0u; left &= left - 1u) {
+    for (u32 left = read_bucket(bucket, probe.stored, false).empty; left != 0u; left &= left - 1u) {
       u32 slot = lowest_one(left);
       if (compare_swap(key_at(bucket, slot) + 4u * word, 0u, claim) == 0u) {
         if (KEY_WORDS == 2u && word == 0u) store_u32(key_at(bucket, slot) + 4u, high);

@@ -9,7 +9,7 @@ KERNEL {
   if (args.restore == u64(0)) {
     u32 fills = 0u;
     for (u32 i = 0u; i < count; ++i) {
-      u32 empty = read_bucket(bucket_at(args.table, first + i), u64(0)).empty;
+      u32 empty = read_bucket(bucket_at(args.table, first + i), u64(0), false).empty;
       fills |= (SLOTS - count_ones(empty)) << (8u * i);
     }
     store_u32(saved, fills);

@@ -8,7 +8,7 @@ FN bool insert_key(Table table, u64 key, u64 payload) {
   Probe probe = start_probe(table, key);
   do {
     u64 bucket = bucket_at(table, probe.bucket);
-    Slots slots = read_bucket(bucket, probe.stored);
+    Slots slots = read_bucket(bucket, probe.stored, true);
     if (slots.equal != 0u) return false;
     for (u32 left = slots.empty; left != 0u; left &= left - 1u) {
       u32 slot = lowest_one(left);

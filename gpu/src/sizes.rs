@@ -1,0 +1,74 @@
+//! How work is cut up. The sizes bound scratch, each invocation's loops, and each launch's time.
+
+use hashaccel_core::{Result, error};
+use hashaccel_shaders::table::CHUNK_BITS;
+
+use crate::Speed;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// The most workgroups of a launch.
+    pub groups: u32,
+    /// The most rows of a batch that go through a table's passes together.
+    pub chunk_rows: u32,
+    /// The most workgroups of a launch that may each compare the segment ids of 2¹⁹ pairs.
+    pub segment_groups: u32,
+    /// The most workgroups of attention that keep their sums in scratch at once.
+    pub attention_groups: u32,
+    /// The key tiles that attention sums from zero together.
+    pub run_tiles: u32,
+    /// The most runs that a workgroup visits in one launch.
+    pub runs: u32,
+    /// The most work of one launch of attention, in tiles times features: 8,192 FLOP each.
+    pub attention_work: u64,
+}
+
+const MOST_CHUNK_ROWS: u32 = 1 << 22;
+const _: () = assert!(MOST_CHUNK_ROWS < 1 << CHUNK_BITS);
+
+impl Sizes {
+    const SMALL: Self = Self {
+        groups: 23,
+        chunk_rows: 4001,
+        segment_groups: 5,
+        attention_groups: 29,
+        run_tiles: 2,
+        runs: 3,
+        attention_work: 16_000,
+    };
+
+    pub fn of(speed: Speed) -> Self {
+        // A software driver may cut the loops of more than one run. The most work is 34, 17, 137 and
+        // 1,100 GFLOP.
+        let (groups, chunk_rows, segment_groups, runs, attention_work) = match speed {
+            Speed::Software => (1 << 20, MOST_CHUNK_ROWS, 1 << 10, 1, 1 << 22),
+            Speed::Integrated => (1 << 16, MOST_CHUNK_ROWS / 2, 1 << 9, 4, 1 << 21),
+            Speed::Discrete => (1 << 19, MOST_CHUNK_ROWS, 1 << 12, 16, 1 << 24),
+            Speed::Large => (1 << 20, MOST_CHUNK_ROWS, 1 << 15, 16, 1 << 27),
+        };
+        let (attention_groups, run_tiles) = (2048, 32);
+        Self {
+            groups,
+            chunk_rows,
+            segment_groups,
+            attention_groups,
+            run_tiles,
+            runs,
+            attention_work,
+        }
+    }
+
+    /// Those that a value of the setting `limits` asks for.
+    pub fn named(name: &str) -> Result<Self> {
+        match name {
+            "small" => Ok(Self::SMALL),
+            "integrated" => Ok(Self::of(Speed::Integrated)),
+            "discrete" => Ok(Self::of(Speed::Discrete)),
+            "large" => Ok(Self::of(Speed::Large)),
+            _ => Err(error!(
+                InvalidArgument,
+                "`limits` is `{name}`; it may be `small`, `integrated`, `discrete` or `large`"
+            )),
+        }
+    }
+}
