@@ -17,7 +17,7 @@ use hashaccel_core::op::{CreateTable, Op, TableKind};
 use hashaccel_core::table::{Layout, Spec};
 use hashaccel_core::{DType, Handle, Result};
 
-use self::kernel::{Kernels, View};
+use self::kernel::{Kernels, View, filter};
 pub use self::stage::Scratch;
 use crate::Cpu;
 use crate::memory::Memory;
@@ -46,9 +46,17 @@ struct Store {
 
 impl Store {
     fn new(spec: &Spec, layout: Layout) -> Result<Self> {
-        let memory = Memory::zeroed(layout.bytes())?;
-        let view = View { address: memory.as_ptr() as usize, layout, hasher: spec.hasher };
+        let filter_bytes = filter::bytes(&layout);
+        let memory = Memory::zeroed(layout.bytes() + filter_bytes)?;
+        let address = memory.as_ptr() as usize;
+        let filter = if filter_bytes == 0 { 0 } else { address + layout.bytes() as usize };
+        let view = View { address, layout, hasher: spec.hasher, filter };
         Ok(Self { view, memory })
+    }
+
+    /// The bytes that `core` defines, and then the filter's.
+    fn all_bytes(&self) -> usize {
+        self.bytes() + filter::bytes(&self.view.layout) as usize
     }
 
     fn bytes(&self) -> usize {
@@ -86,7 +94,7 @@ impl Table {
         if std::mem::take(&mut self.len) == 0 {
             return;
         }
-        let (memory, bytes) = (&self.store.memory, self.store.bytes());
+        let (memory, bytes) = (&self.store.memory, self.store.all_bytes());
         cpu.threads.run(bytes.div_ceil(CLEAR_BYTES), &|part| {
             let start = part * CLEAR_BYTES;
             // SAFETY: the parts divide the table's bytes between them.
@@ -120,7 +128,7 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::TableStatus(op) => {
                 let table = &*table(op.table);
                 (op.len, op.capacity) = (table.len, table.capacity());
-                op.bytes = table.store.view.layout.bytes();
+                op.bytes = table.store.all_bytes() as u64;
             }
             Op::Reserve(op) => {
                 let table = &mut *table(op.table);

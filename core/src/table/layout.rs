@@ -15,7 +15,9 @@ pub const MAX_LOAD: f64 = 0.95;
 /// A region is at most 32 KiB, which fits a core's cache and a workgroup's shared memory.
 pub const MAX_REGION_BITS: u32 = 9;
 
-const DEFAULT_LOAD: f64 = 0.8;
+/// With its marks, and the filter that the CPU keeps beside it, a large map then takes just under 1.3
+/// times the bytes of its entries.
+const DEFAULT_LOAD: f64 = 0.81;
 
 /// By default a table is kept at this load until it reaches [`SMALL_BUCKETS`]. Its memory is too
 /// little to matter, and in cache the second probes are most of the time.

@@ -25,6 +25,14 @@ pub struct Lookup {
     pub found: Column,
 }
 
+impl Lookup {
+    /// At most `len` rows, from `start` on.
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        let (values, found) = (self.values.skip(start), self.found.skip(start));
+        Self { rows: self.rows.slice(start, len), values, found, ..*self }
+    }
+}
+
 /// What each row of a block saw in its home bucket.
 #[repr(C, align(64))]
 struct Seen {

@@ -6,7 +6,7 @@ use hashaccel_core::table::BUCKET_BYTES;
 
 use super::bucket::{Bucket, Line, NO_SLOT};
 use super::pipeline::{BLOCK, Block, GROUP, Idle, Queue, Waiting, prefetch_if, prefetch_rows};
-use super::{Vector, View, prefetch};
+use super::{Vector, View, filter, prefetch};
 use crate::table::rows::{Bits, Column, Rows, low_bits};
 
 /// The outcome of a row that stored its key. That of a repeated key, or a masked row, is 0.
@@ -71,10 +71,17 @@ pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
                 let ahead = block.ahead(next, group);
                 for i in group..len.min(group + GROUP) {
                     prefetch(ahead[i % GROUP] as *const u8);
+                    if view.filter != 0 {
+                        prefetch(filter::word(view, block.homes[i]).cast());
+                    }
                     let (home, payload) = (Bucket::<K, P>(block.homes[i]), run.payload(start + i));
                     let (slot, is_new) = home.put::<V>(block.stored[i], payload, sink);
                     (slots[i], new[i]) = (slot, is_new.into());
                 }
+            }
+            if view.filter != 0 {
+                let unstored = V::equal_bytes(&slots, NO_SLOT);
+                run.filter(block, (V::equal_bytes(&new, 1) | unstored) & low_bits(len));
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
             prefetch_rows(Column::new(job.payloads.at(0) as u64, P), start + 2 * BLOCK);
@@ -115,6 +122,15 @@ impl<const K: usize, const P: usize> Run<'_, K, P> {
     unsafe fn payload(&self, row: usize) -> u64 {
         // SAFETY: the caller's promise.
         if P == 0 { 0 } else { unsafe { self.job.payloads.with_width(P).read(row) } }
+    }
+
+    /// Adds these rows of a block to the filter. The job owns their homes.
+    #[inline(always)]
+    unsafe fn filter(&self, block: &Block, rows: u64) {
+        for i in Bits(rows) {
+            // SAFETY: the caller's promise.
+            unsafe { *filter::word(self.view, block.homes[i]) |= filter::bits(block.hashes[i]) };
+        }
     }
 
     /// The block's rows whose homes the job does not own.

@@ -5,6 +5,7 @@
 //! bucket waits in a queue while that loads. No branch depends on what a bucket holds.
 
 mod bucket;
+pub mod filter;
 mod find;
 mod insert;
 mod pipeline;
@@ -16,6 +17,7 @@ use hashaccel_core::table::{BUCKET_BYTES, Hasher, Layout};
 use hashaccel_core::{Result, error};
 
 use self::bucket::Bucket;
+pub use self::filter::Candidates;
 pub use self::find::Lookup;
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
 pub use self::vector::{Portable, Vector, prefetch};
@@ -28,6 +30,8 @@ pub struct View {
     pub address: usize,
     pub layout: Layout,
     pub hasher: Hasher,
+    /// The address of its [`filter`], or zero.
+    pub filter: usize,
 }
 
 impl View {
@@ -92,6 +96,8 @@ impl Owners {
 pub struct Kernels {
     pub find: unsafe fn(&View, &Lookup),
     pub insert: unsafe fn(&View, &Insertion) -> Tally,
+    /// Only for a table that has a filter.
+    pub sieve: unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize,
     pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
     pub export: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
 }
@@ -154,9 +160,19 @@ macro_rules! kernels {
             // SAFETY: the caller's promise.
             unsafe { self::route::<K>(view, by, keys, owners) }
         }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn sieve<const K: usize>(
+            view: &View,
+            job: &Lookup,
+            most: usize,
+            list: &mut Candidates,
+        ) -> usize {
+            // SAFETY: the caller's promise.
+            unsafe { filter::sieve::<K>(view, job, most, list) }
+        }
         fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
-            let (find, insert) = (find::<K, P>, insert::<K, P>);
-            Some(Kernels { find, insert, route: route::<K>, export: export::<K, P> })
+            let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
+            Some(Kernels { find, insert, sieve, route: route::<K>, export: export::<K, P> })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),

@@ -1,0 +1,103 @@
+//! A Bloom filter beside a large table, which settles most misses without a bucket.
+//!
+//! It is a 32nd of the table's size, so it stays in cache where the buckets do not. Every four
+//! buckets share a word, in which each key that has its home there sets three bits. A word therefore
+//! belongs to the thread that owns its region. Bits of keys that are gone only cost time.
+
+use std::mem::MaybeUninit;
+
+use hashaccel_core::table::{BUCKET_BYTES, Layout};
+
+use super::pipeline::{BLOCK, Block, Idle, prefetch_rows};
+use super::{Lookup, View, prefetch};
+use crate::table::rows::{Bits, Column, low_bits};
+
+const BUCKETS_PER_WORD: usize = 4;
+
+/// A table of fewer buckets (8 MiB) is mostly in cache itself, and has no filter.
+const LEAST_BUCKETS: u32 = if cfg!(test) { 1 << 12 } else { 1 << 17 };
+
+/// The bytes of the filter of a table with this layout.
+pub fn bytes(layout: &Layout) -> u64 {
+    match layout.buckets() {
+        ..LEAST_BUCKETS => 0,
+        buckets => 8 * (u64::from(buckets) / BUCKETS_PER_WORD as u64 + 1),
+    }
+}
+
+/// The word of the bucket at this address. For any other address it is fit only to be prefetched.
+#[inline(always)]
+pub fn word(view: &View, bucket: usize) -> *mut u64 {
+    let index = bucket.wrapping_sub(view.address) / (BUCKETS_PER_WORD * BUCKET_BYTES);
+    (view.filter as *mut u64).wrapping_add(index)
+}
+
+/// A key's bits, from parts of its hash that choose neither its bucket nor its mark.
+#[inline(always)]
+pub fn bits(hash: u64) -> u64 {
+    1 << (hash >> 9 & 63) | 1 << (hash >> 15 & 63) | 1 << (hash >> 27 & 63)
+}
+
+/// The rows that a filter could not settle.
+pub struct Candidates {
+    pub len: usize,
+    pub keys: [MaybeUninit<u64>; Self::MOST],
+    pub rows: [MaybeUninit<usize>; Self::MOST],
+}
+
+impl Candidates {
+    pub const MOST: usize = 768;
+    pub const NONE: Self = Self {
+        len: 0,
+        keys: [MaybeUninit::uninit(); Self::MOST],
+        rows: [MaybeUninit::uninit(); Self::MOST],
+    };
+}
+
+/// Reports a job's first rows as missing, and lists those of them that may be there, with their keys
+/// packed. It stops before the list could pass `most`, and says how many rows it has covered.
+#[inline(always)]
+pub unsafe fn sieve<const K: usize>(
+    view: &View,
+    job: &Lookup,
+    most: usize,
+    list: &mut Candidates,
+) -> usize {
+    let (view, job) = (&{ *view }, &{ *job });
+    let [mut block, mut next] = [&mut { Block::EMPTY }, &mut { Block::EMPTY }];
+    let idle = Idle { bucket: view.address, key: 0 };
+    let (keys, listed) =
+        (job.rows.keys.with_width(K), Column::new(list.keys.as_mut_ptr() as u64, K));
+    let (mut start, mut len) = (0, 0);
+    // SAFETY: the caller's promise, and the table has a filter. The list has room for a block more.
+    unsafe {
+        block.load::<K>(view, &job.rows, 0, idle);
+        while start < job.rows.len && len + BLOCK <= most.min(Candidates::MOST) {
+            next.load::<K>(view, &job.rows, start + BLOCK, idle);
+            prefetch_rows(keys, start + 4 * BLOCK);
+            let mut passed = 0;
+            for i in 0..block.len.min(BLOCK) {
+                prefetch(word(view, next.homes[i]).cast());
+                let wanted = bits(block.hashes[i]);
+                passed |= u64::from(*word(view, block.homes[i]) & wanted == wanted) << i;
+            }
+            for i in Bits(passed & !block.masked & low_bits(block.len)) {
+                listed.write(len, keys.read(start + i));
+                list.rows[len].write(start + i);
+                len += 1;
+            }
+            job.found.skip(start).fill(block.len, 0);
+            if job.values.is_some() {
+                match job.values.width {
+                    4 => block.write(job.values.with_width(4), start, |_| job.missing),
+                    _ => block.write(job.values.with_width(8), start, |_| job.missing),
+                }
+                Bits(block.masked).for_each(|i| job.values.write(start + i, job.masked));
+            }
+            start += block.len;
+            (block, next) = (next, block);
+        }
+    }
+    list.len = len;
+    start
+}
