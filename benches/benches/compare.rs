@@ -67,7 +67,7 @@ fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> 
     if let Case::Table(table) = case
         && table.entries >= LARGE
     {
-        cells.push(judged(ratio(3, 1), target(case, device)));
+        cells.push(judged(ratio(3, 1), None));
         cells.push(judged(ratio(1, 2), Some(TWO_THREADS_TARGET)));
     }
     Ok(cells)

@@ -11,7 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use hashaccel_core::Address;
 use hashaccel_core::op::{RowMask, fault};
 use hashaccel_core::table::{
-    BUCKET_BYTES, FAR_MULTIPLIER, Hasher, MARK_SHIFT, NEAR_PROBES, STEP_SHIFT,
+    BUCKET_BYTES, FAR_MULTIPLIER, Hasher, MARK_SHIFT, NEAR_PROBES, PAGE_BUCKETS, PAGE_PROBES,
+    STEP_SHIFT,
 };
 
 use crate::THREADS;
@@ -230,6 +231,8 @@ fn declarations(text: &mut String) {
     *text += &constants! {
         BUCKET_BYTES: u32 = BUCKET_BYTES;
         NEAR_PROBES: u32 = NEAR_PROBES;
+        PAGE_PROBES: u32 = PAGE_PROBES;
+        PAGE_BUCKETS: u32 = PAGE_BUCKETS;
         STEP_SHIFT: u32 = STEP_SHIFT;
         MARK_SHIFT: u32 = MARK_SHIFT;
         FAR_MULTIPLIER: u32 = FAR_MULTIPLIER;

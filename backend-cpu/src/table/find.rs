@@ -14,7 +14,7 @@ const MOST_ROWS: usize = 16 * ROWS_PER_THREAD;
 const SAMPLE: usize = 128;
 
 /// The rows that skip a filter once it has not helped, before it is tried again.
-const UNFILTERED_ROWS: usize = 1 << 14;
+const UNFILTERED_ROWS: usize = 1 << 16;
 
 /// # Safety
 /// The operation keeps the rules in its documentation.
@@ -44,12 +44,12 @@ unsafe fn look_up(table: &Table, mut job: Lookup) {
             let (mut covered, candidates) = look_up_filtered(table, &job, most);
             most = Candidates::MOST;
             if 3 * candidates > 2 * covered {
-                (table.kernels.find)(view, &job.slice(covered, UNFILTERED_ROWS));
+                (table.kernels.find_far)(view, &job.slice(covered, UNFILTERED_ROWS));
                 (covered, most) = (covered + UNFILTERED_ROWS, SAMPLE);
             }
             job = job.slice(covered, usize::MAX);
         }
-        (table.kernels.find)(view, &job);
+        (if view.filter == 0 { table.kernels.find } else { table.kernels.find_far })(view, &job);
     }
 }
 

@@ -248,6 +248,24 @@ fn rare_misses_among_hits_in_a_large_full_table_are_answered() {
 }
 
 #[test]
+fn the_filter_drops_no_key_as_hits_and_misses_take_turns() {
+    for cpu in Isa::available().map(|isa| cpu(isa, 1)).chain([best(3)]) {
+        for shape in SHAPES {
+            let mut pair = Pair::new(&cpu, create(shape, 30_000));
+            let mut stored = pair.keys(70_000, 1 << 30);
+            stored[0] = 0;
+            pair.insert(&stored).unwrap();
+            assert_ne!(pair.table.store.view.filter, 0);
+            let mut keys = pair.keys(100_001, 1 << 30);
+            keys.iter_mut().step_by(7).zip(&stored).for_each(|(key, hit)| *key = *hit);
+            keys[10_000..20_000].copy_from_slice(&stored[..10_000]);
+            pair.find(&keys);
+            pair.find(&keys[..600]);
+        }
+    }
+}
+
+#[test]
 fn rows_that_leave_their_regions_keep_their_order() {
     let cpu = best(3);
     for &shape in &SHAPES[..3] {
@@ -290,7 +308,8 @@ fn failed_growth_leaves_the_bytes_as_they_were() {
                 let mut keys = pair.keys(400_000, 1 << 30);
                 keys[5] = 0;
 
-                LARGEST.set(pair.table.spec.layout(70_000 << growths).unwrap().bytes());
+                let largest = pair.table.spec.layout(70_000 << growths).unwrap();
+                LARGEST.set(largest.bytes() + filter::bytes(&largest));
                 let result = pair.insert(&keys);
                 LARGEST.set(u64::MAX);
                 assert_eq!(result.unwrap_err().kind(), ErrorKind::OutOfMemory);

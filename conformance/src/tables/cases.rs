@@ -28,6 +28,7 @@ list_cases!("tables":
         patterned_and_hot_keys_equal_the_model,
         large_batches_equal_the_model,
         a_large_fixed_table_overflows_cleanly,
+        a_roomy_table_finds_its_few_keys_among_misses,
         a_large_map_takes_at_most_1_3_times_its_entries,
         threads_share_a_device_and_a_table,
     ]
@@ -318,6 +319,19 @@ fn large_batches_equal_the_model(device: &Device) -> Outcome {
         subject.find(rows)?;
         subject.insert(rows)?;
         subject.find_all()
+    })
+}
+
+fn a_roomy_table_finds_its_few_keys_among_misses(device: &Device) -> Outcome {
+    each(&Shape::ALL[..4], |shape| {
+        let mut subject = Subject::growing(device, shape, seeded(11).capacity(2_000_000), 11)?;
+        for _ in 0..2 {
+            let keys = drawn(&mut subject.random, 5000, 50_000);
+            subject.insert(Rows::new(&keys))?;
+            subject.find(Rows::new(&distinct(0..50_000)))?;
+            subject.clear()?;
+        }
+        Ok(())
     })
 }
 

@@ -5,6 +5,12 @@ use super::Layout;
 /// The probes that stay inside the home region, if that has so many buckets.
 pub const NEAR_PROBES: u32 = 32;
 
+/// The first of those, which also stay inside the home's 4 KiB, and so need no new address translation.
+pub const PAGE_PROBES: u32 = 4;
+
+/// The buckets in 4 KiB.
+pub const PAGE_BUCKETS: u32 = 64;
+
 /// The bits of the hash from here up give the step inside the region.
 pub const STEP_SHIFT: u32 = 12;
 
@@ -23,7 +29,7 @@ pub fn mark(hash: u64) -> u8 {
 /// The buckets of one hash, in order.
 ///
 /// The *near* probes step through the home region, so that a thread or workgroup that owns the region
-/// needs no other. The step is odd and the region a power of two, so they are all different. The *far*
+/// needs no other. The step is odd and the region a power of two, so they seldom repeat. The *far*
 /// probes then count through the whole table once, wrapping at its end. The sequence therefore
 /// visits every bucket, whatever the hash, and ends.
 #[derive(Clone, Copy, Debug)]
@@ -58,19 +64,15 @@ impl Probe {
         NEAR_PROBES.min(1 << layout.region_bits)
     }
 
-    /// The near probe that follows `bucket`.
-    #[inline(always)]
-    pub fn next_near(layout: &Layout, bucket: u32, hash: u64) -> u32 {
-        let inside = (1 << layout.region_bits) - 1;
-        bucket & !inside | bucket.wrapping_add((hash >> STEP_SHIFT) as u32 | 1) & inside
-    }
-
     /// Moves on, or returns false once every bucket has been visited.
     #[inline(always)]
     pub fn advance(&mut self, layout: &Layout) -> bool {
         let (near, buckets) = (Self::near_probes(layout) as u64, layout.buckets());
         self.bucket = if self.visited < near {
-            Self::next_near(layout, self.bucket, self.hash)
+            let page = if self.visited < PAGE_PROBES as u64 { PAGE_BUCKETS - 1 } else { !0 };
+            let inside = page & ((1 << layout.region_bits) - 1);
+            self.bucket & !inside
+                | self.bucket.wrapping_add((self.hash >> STEP_SHIFT) as u32 | 1) & inside
         } else if self.visited == near {
             (((self.hash as u32).wrapping_mul(FAR_MULTIPLIER) as u64 * buckets as u64) >> 32) as u32
         } else if self.bucket + 1 == buckets {

@@ -61,6 +61,7 @@ FN bool advance(Table table, INOUT(Probe) probe) {
   u32 inside = (1u << table.region_bits) - 1u, buckets = bucket_count(table);
   u32 near = min(NEAR_PROBES, inside + 1u);
   if (probe.visited < near) {
+    if (probe.visited < PAGE_PROBES) inside &= PAGE_BUCKETS - 1u;
     u32 stepped = probe.bucket + ((probe.hash >> STEP_SHIFT) | 1u);
     probe.bucket = (probe.bucket & ~inside) | (stepped & inside);
   } else if (probe.visited == near) {

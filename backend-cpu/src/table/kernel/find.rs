@@ -5,7 +5,9 @@ use std::hint::select_unpredictable;
 use hashaccel_core::table::mark;
 
 use super::bucket::{Bucket, NO_SLOT};
-use super::pipeline::{BLOCK, Block, GROUP, Idle, Queue, Waiting, prefetch_if, prefetch_rows};
+use super::pipeline::{
+    Ahead, BLOCK, Block, GROUP, Idle, Queue, Waiting, prefetch_if, prefetch_rows,
+};
 use super::{Vector, View, prefetch};
 use crate::table::rows::{Bits, Column, Rows, low_bits};
 
@@ -62,30 +64,37 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
         block.prefetch();
         for start in (0..job.rows.len).step_by(BLOCK) {
             next.load::<K>(view, &job.rows, start + BLOCK, miss);
-            match (cached, mostly_missed) {
-                (false, _) => seen.look_far::<V, K, P>(view, block, next, use_marks),
-                (true, false) => seen.look_for_hits::<V, K, P>(block),
-                (true, true) => seen.look_for_misses::<V, K, P>(view, block),
+            let mut ahead = Ahead::of(next, !cached);
+            match (cached, mostly_missed, use_marks) {
+                (false, _, true) => seen.look_far::<V, K, P>(view, block, &mut ahead),
+                (false, _, false) => seen.look_for_hits::<V, K, P>(block, || ahead.step()),
+                (true, false, _) => seen.look_for_hits::<V, K, P>(block, || ()),
+                (true, true, _) => seen.look_for_misses::<V, K, P>(view, block),
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
             seen.report::<P>(job, start, block);
-            retry::<V, K, P>(view, job, &mut queue, use_marks);
+            retry::<V, K, P>(view, job, &mut queue, &mut ahead, use_marks);
 
             let missed = V::equal_bytes(&seen.slots, NO_SLOT) & low_bits(block.len);
             mostly_missed = missed.count_ones() as usize > BLOCK / 2;
             let unsettled = missed & !V::equal_bytes(&seen.passed, 0);
-            let (unsure, mut marked) = if use_marks { (unsettled, 0) } else { (0, unsettled) };
-            for i in Bits(unsure) {
-                let marks = *view.marks_of(block.homes[i]);
-                marked |= u64::from(marks & mark(block.hashes[i]) != 0) << i;
+            let mut going_on = 0;
+            for i in Bits(unsettled) {
+                let passed = match use_marks {
+                    true => *view.marks_of(block.homes[i]) & mark(block.hashes[i]) != 0,
+                    false => Bucket::<K, P>(block.homes[i]).is_full(),
+                };
+                going_on |= u64::from(passed) << i;
             }
-            for i in Bits(marked) {
-                pass(view, true, block.waiting(view, start, i), &mut queue, use_marks);
+            for i in Bits(going_on) {
+                ahead.step();
+                pass(view, block.waiting(view, start, i), &mut queue, use_marks);
             }
             while !queue.may_rest(next) {
-                retry::<V, K, P>(view, job, &mut queue, use_marks);
+                retry::<V, K, P>(view, job, &mut queue, &mut ahead, use_marks);
             }
-            use_marks = cached || unsettled != missed;
+            ahead.finish();
+            use_marks = cached || going_on != missed;
             (block, next) = (next, block);
         }
     }
@@ -93,34 +102,42 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
 
 /// The three ways to look give the same answers. Its methods need what [`find`] does.
 impl Seen {
-    /// For a table out of cache. Marks cost a line of their own, so only a miss in a full bucket asks
+    /// For misses in a table out of cache. Marks cost a line of their own, so only a miss in a full bucket asks
     /// for them.
     #[inline(always)]
     unsafe fn look_far<V: Vector, const K: usize, const P: usize>(
         &mut self,
         view: &View,
         block: &Block,
-        next: &Block,
-        use_marks: bool,
+        ahead: &mut Ahead<'_>,
     ) {
         for group in block.groups() {
-            for (i, &ahead) in (group..).zip(block.ahead(next, group)) {
-                prefetch(ahead as *const u8);
+            for i in group..group + GROUP {
+                if i % 2 == 0 {
+                    ahead.step();
+                }
                 let home = Bucket::<K, P>(block.homes[i]);
                 // SAFETY: the caller's promise.
                 let (entry, full) = unsafe { (home.get::<V>(block.stored[i]), home.is_full()) };
                 ((self.slots[i], self.payloads[i]), self.passed[i]) = (entry, full.into());
-                prefetch_if(use_marks & full & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
+                prefetch_if(full & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
             }
         }
     }
 
-    /// For a cached table in which most rows are found: marks are left to the few that are not.
+    /// For when most rows are found: all else is left to the few that are not.
     #[inline(always)]
-    unsafe fn look_for_hits<V: Vector, const K: usize, const P: usize>(&mut self, block: &Block) {
+    unsafe fn look_for_hits<V: Vector, const K: usize, const P: usize>(
+        &mut self,
+        block: &Block,
+        mut prefetch_one: impl FnMut(),
+    ) {
         self.passed = [1; BLOCK];
         for group in block.groups() {
             for i in group..group + GROUP {
+                if i % 2 == 0 {
+                    prefetch_one();
+                }
                 let home = Bucket::<K, P>(block.homes[i]);
                 // SAFETY: the caller's promise.
                 (self.slots[i], self.payloads[i]) = unsafe { home.get::<V>(block.stored[i]) };
@@ -187,34 +204,52 @@ unsafe fn retry<V: Vector, const K: usize, const P: usize>(
     view: &View,
     job: &Lookup,
     queue: &mut Queue,
+    ahead: &mut Ahead<'_>,
     use_marks: bool,
 ) {
-    for index in 0..queue.start_round() {
-        // SAFETY: as for `find`.
-        unsafe {
-            let waiting = queue.take(index);
-            let number = waiting.probe.bucket();
-            let bucket = Bucket::<K, P>(view.bucket(number));
-            let entry @ (slot, _) = bucket.get::<V>(waiting.stored);
-            job.found.with_width(1).report(waiting.row, (slot != NO_SLOT).into());
-            if P > 0 {
-                job.values.report(waiting.row, or_missing(entry, job));
+    let count = queue.start_round();
+    for first in (0..count).step_by(BLOCK) {
+        // Only afterwards are rows queued again. A store whose address depends on a bucket would hold
+        // up every later load on processors that are kept from speculating past stores.
+        let mut going_on = 0;
+        for i in 0..BLOCK.min(count - first) {
+            ahead.step();
+            // SAFETY: as for `find`.
+            unsafe {
+                let waiting = queue.take(first + i);
+                let number = waiting.probe.bucket();
+                let bucket = Bucket::<K, P>(view.bucket(number));
+                let entry @ (slot, _) = bucket.get::<V>(waiting.stored);
+                job.found.with_width(1).report(waiting.row, (slot != NO_SLOT).into());
+                match job.values.width {
+                    _ if P == 0 => {}
+                    4 if P == 4 => {
+                        job.values.with_width(4).report(waiting.row, or_missing(entry, job))
+                    }
+                    _ => job.values.with_width(8).report(waiting.row, or_missing(entry, job)),
+                }
+                let marked = match use_marks {
+                    true => *view.marks(number) & waiting.probe.mark() != 0,
+                    false => bucket.is_full(),
+                };
+                going_on |= u64::from((slot == NO_SLOT) & marked) << i;
             }
-            let marked = match use_marks {
-                true => *view.marks(number) & waiting.probe.mark() != 0,
-                false => bucket.is_full(),
-            };
-            pass(view, (slot == NO_SLOT) & marked, waiting, queue, use_marks);
+        }
+        for i in Bits(going_on) {
+            // SAFETY: no more rows have been queued again than came before this one.
+            pass(view, unsafe { queue.take(first + i) }, queue, use_marks);
         }
     }
 }
 
-/// If `wanted`, queues the row for its next bucket.
+/// Queues the row for its next bucket, if there is one.
 #[inline(always)]
-fn pass(view: &View, wanted: bool, mut waiting: Waiting, queue: &mut Queue, use_marks: bool) {
-    let here = view.bucket(waiting.probe.bucket());
-    let wanted = wanted & waiting.probe.advance(&view.layout);
-    prefetch_if(wanted, view.bucket(waiting.probe.bucket()) as *const u8, here);
-    prefetch_if(wanted & use_marks, view.marks(waiting.probe.bucket()), here);
-    queue.push_if(wanted, waiting);
+fn pass(view: &View, mut waiting: Waiting, queue: &mut Queue, use_marks: bool) {
+    if waiting.probe.advance(&view.layout) {
+        prefetch(view.bucket(waiting.probe.bucket()) as *const u8);
+        if use_marks {
+            prefetch(view.marks(waiting.probe.bucket()));
+        }
+        queue.push_if(true, waiting);
+    }
 }

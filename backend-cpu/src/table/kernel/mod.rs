@@ -95,6 +95,8 @@ impl Owners {
 #[derive(Clone, Copy)]
 pub struct Kernels {
     pub find: unsafe fn(&View, &Lookup),
+    /// The same, for a table that is far out of cache.
+    pub find_far: unsafe fn(&View, &Lookup),
     pub insert: unsafe fn(&View, &Insertion) -> Tally,
     /// Only for a table that has a filter.
     pub sieve: unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize,
@@ -172,7 +174,7 @@ macro_rules! kernels {
         }
         fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
             let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
-            Some(Kernels { find, insert, sieve, route: route::<K>, export: export::<K, P> })
+            Some(Kernels { find, find_far: find, insert, sieve, route: route::<K>, export: export::<K, P> })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),
@@ -197,11 +199,21 @@ impl Kernels {
             Isa::Avx2 => kernels!(vector::Avx2, "avx2,bmi1,bmi2,popcnt"),
             Isa::Portable => kernels!(Portable),
         };
-        sized((key_bytes, payload_bytes)).ok_or_else(|| {
+        let kernels: Self = sized((key_bytes, payload_bytes)).ok_or_else(|| {
             error!(
                 Unsupported,
                 "keys of {key_bytes} bytes with values of {payload_bytes}: each must be 4 or 8"
             )
-        })
+        })?;
+        // The first processors with AVX-512 lower their clock for it, which costs a loop that mostly waits for
+        // memory more than the wide vectors gain.
+        #[cfg(target_arch = "x86_64")]
+        if isa == Isa::Avx512 {
+            return Ok(Self {
+                find_far: Self::new(Isa::Avx2, key_bytes, payload_bytes)?.find,
+                ..kernels
+            });
+        }
+        Ok(kernels)
     }
 }

@@ -100,7 +100,7 @@ impl Block {
     /// Prefetches the homes that nothing is ahead of, in a job's first block.
     #[inline(always)]
     pub fn prefetch(&self) {
-        self.homes[..self.len.min(AHEAD)].iter().for_each(|&home| prefetch(home as *const u8));
+        Ahead::of(self, true).finish();
     }
 
     /// The homes to prefetch while this group probes.
@@ -135,6 +135,32 @@ impl Block {
             stored: self.stored[i],
             row: start + i,
         }
+    }
+}
+
+/// The homes of the next block that are still to be prefetched.
+///
+/// Translating their addresses is what takes the time, and a processor does that for only a few
+/// prefetches at once. So they are spread over all of a block's work, to keep it translating.
+pub struct Ahead<'a>(std::slice::Iter<'a, usize>);
+
+impl<'a> Ahead<'a> {
+    #[inline(always)]
+    pub fn of(next: &'a Block, wanted: bool) -> Self {
+        Self(next.homes[..if wanted { next.len.min(BLOCK) } else { 0 }].iter())
+    }
+
+    /// Prefetches one, if any is left.
+    #[inline(always)]
+    pub fn step(&mut self) {
+        if let Some(&home) = self.0.next() {
+            prefetch(home as *const u8);
+        }
+    }
+
+    #[inline(always)]
+    pub fn finish(self) {
+        self.0.for_each(|&home| prefetch(home as *const u8));
     }
 }
 
