@@ -309,7 +309,7 @@ fn failed_growth_leaves_the_bytes_as_they_were() {
                 keys[5] = 0;
 
                 let largest = pair.table.spec.layout(70_000 << growths).unwrap();
-                LARGEST.set(largest.bytes() + filter::bytes(&largest));
+                LARGEST.set(largest.bytes() + super::filter::bytes(&largest));
                 let result = pair.insert(&keys);
                 LARGEST.set(u64::MAX);
                 assert_eq!(result.unwrap_err().kind(), ErrorKind::OutOfMemory);
