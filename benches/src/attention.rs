@@ -169,6 +169,10 @@ struct Ours {
 }
 
 impl Job for Ours {
+    fn warm_up(&mut self) -> Outcome {
+        self.run().map(drop)
+    }
+
     fn run(&mut self) -> Outcome<Duration> {
         time(|| {
             match self.work {

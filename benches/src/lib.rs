@@ -12,6 +12,11 @@ use hashaccel_conformance::{Outcome, Place};
 
 /// Work whose inputs are in place.
 pub trait Job {
+    /// Wakes the threads and warms the caches, after another job has had its turn.
+    fn warm_up(&mut self) -> Outcome {
+        Ok(())
+    }
+
     /// Does the work once, and says how long that took.
     fn run(&mut self) -> Outcome<Duration>;
 
@@ -87,6 +92,7 @@ pub fn measure(jobs: &mut [Box<dyn Job>], rounds: usize) -> Outcome<Vec<Duration
     let mut times = vec![Vec::new(); jobs.len()];
     for round in 0..=rounds.max(1) {
         for (job, times) in jobs.iter_mut().zip(&mut times) {
+            job.warm_up()?;
             let (start, mut total, mut runs) = (std::time::Instant::now(), Duration::ZERO, 0);
             while runs == 0 || start.elapsed() < ROUND {
                 (total, runs) = (total + job.run()?, runs + 1);
