@@ -5,12 +5,13 @@
  * Conventions
  *
  * - A call that can fail returns a hashaccel_status, and hashaccel_last_error() has its message.
- *   A refused call changes nothing and writes no output. HASHACCEL_TABLE_FULL is no refusal.
+ *   A refused call changes nothing and writes no output. A fault that only the device can see,
+ *   such as a full table or a bad length in a buffer, is no refusal: every output is written.
  * - A struct with a `size` field must have it set to the struct's size. Zero every other field
  *   first: zero means the default, and where zero is a legal value a flag says that it was given.
  *   Later releases add fields only at the end. A pointer to options may be NULL for the defaults.
- * - Every call names a stream. If all of its arrays are buffers it only queues work, and a fault
- *   that only the device can see is returned by the stream's next wait. If any is host memory, it
+ * - Every call names a stream. If all of its arrays are buffers it only queues work, and such a
+ *   fault is returned by the stream's next wait. If any is host memory, it
  *   waits and reports at once.
  * - An output must not overlap any other array of its call.
  * - Handles are opaque and may be used from several threads. Each is destroyed once, in any order,
@@ -264,7 +265,7 @@ typedef struct hashaccel_plan_options {
   uint64_t batch;
   // The query heads.
   uint64_t heads;
-  // The heads of K and V.
+  // The heads of K and V. By default, as many.
   uint64_t kv_heads;
   // The queries of each entry.
   uint64_t queries;
@@ -435,7 +436,7 @@ hashaccel_status hashaccel_buffer_write(const struct hashaccel_stream *stream,
                                         const void *host,
                                         uint64_t bytes);
 
-// Waits as hashaccel_stream_wait does, and copies from a buffer to the host.
+// Waits as hashaccel_stream_wait does, and copies from a buffer to the host even after a fault.
 hashaccel_status hashaccel_buffer_read(const struct hashaccel_stream *stream,
                                        const struct hashaccel_buffer *buffer,
                                        uint64_t offset,
@@ -546,7 +547,7 @@ hashaccel_status hashaccel_table_reserve(const struct hashaccel_stream *stream,
 hashaccel_status hashaccel_table_clear(const struct hashaccel_stream *stream,
                                        struct hashaccel_table *table);
 
-// Waits as hashaccel_stream_wait does, and gives the table's size.
+// Waits as hashaccel_stream_wait does, and gives the table's size even after a fault.
 hashaccel_status hashaccel_table_get_info(const struct hashaccel_stream *stream,
                                           const struct hashaccel_table *table,
                                           struct hashaccel_table_info *info);

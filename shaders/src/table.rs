@@ -11,8 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use hashaccel_core::Address;
 use hashaccel_core::op::{RowMask, fault};
 use hashaccel_core::table::{
-    BUCKET_BYTES, FAR_MULTIPLIER, Hasher, MARK_SHIFT, NEAR_PROBES, PAGE_BUCKETS, PAGE_PROBES,
-    STEP_SHIFT,
+    BUCKET_BYTES, FAR_MULTIPLIER, FAR_PROBES, Hasher, MARK_SHIFT, NEAR_PROBES, PAGE_BUCKETS,
+    PAGE_PROBES, STEP_SHIFT,
 };
 
 use crate::THREADS;
@@ -232,6 +232,7 @@ fn declarations(text: &mut String) {
         BUCKET_BYTES: u32 = BUCKET_BYTES;
         NEAR_PROBES: u32 = NEAR_PROBES;
         PAGE_PROBES: u32 = PAGE_PROBES;
+        FAR_PROBES: u32 = FAR_PROBES;
         PAGE_BUCKETS: u32 = PAGE_BUCKETS;
         STEP_SHIFT: u32 = STEP_SHIFT;
         MARK_SHIFT: u32 = MARK_SHIFT;

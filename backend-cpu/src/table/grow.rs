@@ -49,10 +49,18 @@ pub fn rehash(cpu: &Cpu, table: &Table, layout: Layout) -> Result<Store> {
     let strays = strays.into_inner().ok_or_else(|| {
         error!(OutOfMemory, "could not allocate scratch to grow a table to {}", layout.capacity)
     })?;
+    // SAFETY: the other threads are done.
+    unsafe { insert_strays(table, &strays, new) };
+    Ok(store)
+}
+
+/// It is out of line so that its arrays are not on the stack beside those of [`copy`].
+#[inline(never)]
+unsafe fn insert_strays(table: &Table, strays: &[[u64; 2]], new: &View) {
     let mut entries = Entries::new(table);
     for strays in strays.chunks(SLOTS) {
         let (keys, payloads) = entries.columns();
-        // SAFETY: the arrays have a row for each stray, and the other threads are done.
+        // SAFETY: the arrays have a row for each stray, and the caller has the table alone.
         unsafe {
             for (row, &[key, payload]) in strays.iter().enumerate() {
                 keys.write(row, key);
@@ -61,7 +69,6 @@ pub fn rehash(cpu: &Cpu, table: &Table, layout: Layout) -> Result<Store> {
             entries.insert(strays.len(), new, new.all());
         }
     }
-    Ok(store)
 }
 
 /// Copies the entries of the table's buckets `from` into the `owned` buckets of `new`, or to `strays`.

@@ -255,7 +255,8 @@ fn the_filter_drops_no_key_as_hits_and_misses_take_turns() {
             let mut stored = pair.keys(70_000, 1 << 30);
             stored[0] = 0;
             pair.insert(&stored).unwrap();
-            assert_ne!(pair.table.store.view.filter, 0);
+            let view = pair.table.store.view;
+            assert_eq!(view.filter != 0, view.layout.slots <= 8);
             let mut keys = pair.keys(100_001, 1 << 30);
             keys.iter_mut().step_by(7).zip(&stored).for_each(|(key, hit)| *key = *hit);
             keys[10_000..20_000].copy_from_slice(&stored[..10_000]);

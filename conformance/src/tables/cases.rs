@@ -24,6 +24,7 @@ list_cases!("tables":
     long [
         batches_around_every_block_size_are_whole,
         forced_hashes_lose_no_key,
+        the_scalar_probe_follows_colliding_keys_across_the_table,
         random_calls_equal_the_model,
         patterned_and_hot_keys_equal_the_model,
         large_batches_equal_the_model,
@@ -250,6 +251,15 @@ fn forced_hashes_lose_no_key(device: &Device) -> Outcome {
             subject.find(Rows::new(&distinct(0..1300)))?;
         }
         Ok(())
+    })
+}
+
+fn the_scalar_probe_follows_colliding_keys_across_the_table(device: &Device) -> Outcome {
+    each(&Shape::ALL[..2], |shape| {
+        let options = TableOptions::new().constant_hash(0x1234_5678_9abc_def1).capacity(30_000);
+        let mut subject = Subject::growing(device, shape, options, 12)?;
+        subject.insert(Rows::new(&distinct(0..700)))?;
+        subject.check_bytes()
     })
 }
 

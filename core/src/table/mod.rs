@@ -22,6 +22,7 @@ mod scalar;
 pub use hash::Hasher;
 pub use layout::{BUCKET_BYTES, Layout, MAX_LOAD, MAX_REGION_BITS, Spec};
 pub use probe::{
-    FAR_MULTIPLIER, MARK_SHIFT, NEAR_PROBES, PAGE_BUCKETS, PAGE_PROBES, Probe, STEP_SHIFT, mark,
+    FAR_MULTIPLIER, FAR_PROBES, MARK_SHIFT, NEAR_PROBES, PAGE_BUCKETS, PAGE_PROBES, Probe,
+    STEP_SHIFT, mark,
 };
 pub use scalar::Table;

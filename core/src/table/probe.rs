@@ -17,6 +17,9 @@ pub const STEP_SHIFT: u32 = 12;
 /// The three bits of the hash from here up choose the key's mark.
 pub const MARK_SHIFT: u32 = 24;
 
+/// The probes after those that are scattered over the table.
+pub const FAR_PROBES: u32 = 32;
+
 /// Scatters the keys that leave one region over the whole table.
 pub const FAR_MULTIPLIER: u32 = 0x9e37_79b1;
 
@@ -30,8 +33,9 @@ pub fn mark(hash: u64) -> u8 {
 ///
 /// The *near* probes step through the home region, so that a thread or workgroup that owns the region
 /// needs no other. The step is odd and the region a power of two, so they seldom repeat. The *far*
-/// probes then count through the whole table once, wrapping at its end. The sequence therefore
-/// visits every bucket, whatever the hash, and ends.
+/// probes jump about the table, which gets a key out of a long run of full regions, as keys that come
+/// in another table's order make. The last probes count through the whole table once, wrapping at its
+/// end. The sequence therefore visits every bucket, whatever the hash, and ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Probe {
     hash: u64,
@@ -60,7 +64,7 @@ impl Probe {
 
     /// How many probes stay inside the home region, the first included.
     #[inline(always)]
-    pub fn near_probes(layout: &Layout) -> u32 {
+    fn near_probes(layout: &Layout) -> u32 {
         NEAR_PROBES.min(1 << layout.region_bits)
     }
 
@@ -73,14 +77,15 @@ impl Probe {
             let inside = page & ((1 << layout.region_bits) - 1);
             self.bucket & !inside
                 | self.bucket.wrapping_add((self.hash >> STEP_SHIFT) as u32 | 1) & inside
-        } else if self.visited == near {
-            (((self.hash as u32).wrapping_mul(FAR_MULTIPLIER) as u64 * buckets as u64) >> 32) as u32
+        } else if self.visited < near + FAR_PROBES as u64 {
+            let factor = FAR_MULTIPLIER.wrapping_mul(2 * self.visited as u32 + 1);
+            (((self.hash as u32).wrapping_mul(factor) as u64 * buckets as u64) >> 32) as u32
         } else if self.bucket + 1 == buckets {
             0
         } else {
             self.bucket + 1
         };
         self.visited += 1;
-        self.visited <= near + buckets as u64
+        self.visited <= near + FAR_PROBES as u64 + buckets as u64
     }
 }

@@ -169,6 +169,24 @@ mod tests {
     }
 
     #[test]
+    fn keys_in_the_slot_order_of_a_larger_table_with_the_same_seed_take_few_probes() {
+        const KEYS: usize = 20_000;
+        let (mut larger, mut table) =
+            (map(80_000, 0.8, Hasher::new(1)), map(KEYS as u64, 0.8, Hasher::new(1)));
+        (1..80_000).for_each(|key| _ = larger.insert(key, 0));
+        let mut probes = 0;
+        for (key, _) in larger.entries().take(KEYS) {
+            table.insert(key, 0);
+            let mut probe = table.start(key).0;
+            while table.slot_holding(probe.bucket(), key).is_none() && probe.advance(&table.layout)
+            {
+                probes += 1;
+            }
+        }
+        assert!(probes < 40 * KEYS, "{probes}");
+    }
+
+    #[test]
     fn patterned_keys_spread_like_random_ones() {
         const KEYS: u64 = 40_000;
         let mut random = fastrand::Rng::with_seed(1);

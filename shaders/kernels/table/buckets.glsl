@@ -64,13 +64,13 @@ FN bool advance(Table table, INOUT(Probe) probe) {
     if (probe.visited < PAGE_PROBES) inside &= PAGE_BUCKETS - 1u;
     u32 stepped = probe.bucket + ((probe.hash >> STEP_SHIFT) | 1u);
     probe.bucket = (probe.bucket & ~inside) | (stepped & inside);
-  } else if (probe.visited == near) {
-    probe.bucket = multiply_high(probe.hash * FAR_MULTIPLIER, buckets);
+  } else if (probe.visited < near + FAR_PROBES) {
+    probe.bucket = multiply_high(probe.hash * FAR_MULTIPLIER * (2u * probe.visited + 1u), buckets);
   } else {
     probe.bucket = probe.bucket + 1u >= buckets ? 0u : probe.bucket + 1u;
   }
   probe.visited += 1u;
-  return probe.visited <= near + buckets;
+  return probe.visited <= near + FAR_PROBES + buckets;
 }
 
 // The key's mark, within the word of its present bucket.

@@ -17,10 +17,14 @@ const BUCKETS_PER_WORD: usize = 4;
 /// A table of fewer buckets (8 MiB) is mostly in cache itself, and has no filter.
 const LEAST_BUCKETS: u32 = if cfg!(test) { 1 << 12 } else { 1 << 17 };
 
+/// With more slots in a bucket, nearly every bit of a word would be set.
+const MOST_SLOTS: u32 = 8;
+
 /// The bytes of the filter of a table with this layout.
 pub fn bytes(layout: &Layout) -> u64 {
     match layout.buckets() {
         ..LEAST_BUCKETS => 0,
+        _ if layout.slots > MOST_SLOTS => 0,
         buckets => 8 * (u64::from(buckets) / BUCKETS_PER_WORD as u64 + 1),
     }
 }
