@@ -173,8 +173,9 @@ fn timed<T>(
     let result = work()?;
     device.wait()?;
     let seconds = start.elapsed().as_secs_f64();
-    let (milliseconds, rate) = (seconds * 1e3, rows as f64 / seconds / 1e6);
-    println!("  {what}: {rows} rows in {milliseconds:.1} ms, {rate:.2} M rows/s");
+    let (milliseconds, rate) = (seconds * 1e3, rows as f64 / seconds);
+    let (rate, unit) = if rate < 1e6 { (rate / 1e3, "k") } else { (rate / 1e6, "M") };
+    println!("  {what}: {rows} rows in {milliseconds:.1} ms, {rate:.1} {unit} rows/s");
     Ok(result)
 }
 

@@ -21,7 +21,7 @@ const DEFAULT_LOAD: f64 = 0.81;
 
 /// By default a table is kept at this load until it reaches [`SMALL_BUCKETS`]. Its memory is too
 /// little to matter, and in cache the second probes are most of the time.
-const SMALL_LOAD: f64 = 0.4;
+const SMALL_LOAD: f64 = 0.3;
 const SMALL_BUCKETS: u64 = 8192;
 
 /// Bucket numbers are `u32`, the zero bucket's included.
