@@ -1,13 +1,12 @@
 //! Each kernel variant's module, compiled and loaded on first use.
 
-use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUfunc_st, CUmod_st};
 use hashaccel_core::Result;
+use hashaccel_gpu::Compiled;
 use hashaccel_shaders::{ENTRY, Variant};
-use parking_lot::Mutex;
 
 use crate::compiler::Compiler;
 use crate::context::{Context, Raw};
@@ -18,8 +17,7 @@ use crate::stream::Stream;
 pub struct Kernels {
     context: Arc<Context>,
     compiler: Compiler,
-    /// Each has a lock of its own, so that compiling one holds up no launch of another.
-    modules: Mutex<HashMap<Variant, Arc<Mutex<Option<Module>>>>>,
+    modules: Compiled<Module>,
 }
 
 struct Module {
@@ -31,17 +29,12 @@ struct Module {
 impl Kernels {
     /// Starts with nothing compiled.
     pub fn new(context: Arc<Context>, compiler: Compiler) -> Self {
-        Self { context, compiler, modules: Mutex::default() }
+        Self { context, compiler, modules: Compiled::default() }
     }
 
     /// The variant's function, which lives as long as `self`.
     pub fn get(&self, variant: Variant) -> Result<Raw<CUfunc_st>> {
-        let slot = self.modules.lock().entry(variant).or_default().clone();
-        let mut slot = slot.lock();
-        match &*slot {
-            Some(module) => Ok(module.function),
-            None => Ok(slot.insert(self.compile(variant)?).function),
-        }
+        self.modules.get(variant, || self.compile(variant), |module| module.function)
     }
 
     /// Queues a launch.

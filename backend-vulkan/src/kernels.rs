@@ -1,12 +1,11 @@
 //! Each kernel variant's pipeline, made on first use.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use ash::vk;
 use hashaccel_core::Result;
+use hashaccel_gpu::Compiled;
 use hashaccel_shaders::{PUSH_BYTES, Variant};
-use parking_lot::Mutex;
 
 use crate::context::Context;
 use crate::error::During;
@@ -15,8 +14,7 @@ use crate::error::During;
 pub struct Kernels {
     context: Arc<Context>,
     layout: vk::PipelineLayout,
-    /// Each has a lock of its own, so that compiling one holds up no launch of another.
-    pipelines: Mutex<HashMap<Variant, Arc<Mutex<Option<vk::Pipeline>>>>>,
+    pipelines: Compiled<vk::Pipeline>,
 }
 
 impl Kernels {
@@ -28,17 +26,16 @@ impl Kernels {
         let info = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&ranges);
         // SAFETY: every device has this many bytes of push constants.
         let layout = unsafe { context.create_pipeline_layout(&info, None) };
-        Ok(Self { layout: layout.during("lay out kernels")?, context, pipelines: Mutex::default() })
+        Ok(Self {
+            layout: layout.during("lay out kernels")?,
+            context,
+            pipelines: Compiled::default(),
+        })
     }
 
     /// The variant's pipeline, which lives as long as `self`.
     pub fn get(&self, variant: Variant) -> Result<vk::Pipeline> {
-        let slot = self.pipelines.lock().entry(variant).or_default().clone();
-        let mut slot = slot.lock();
-        match *slot {
-            Some(pipeline) => Ok(pipeline),
-            None => Ok(*slot.insert(self.compile(variant)?)),
-        }
+        self.pipelines.get(variant, || self.compile(variant), |&pipeline| pipeline)
     }
 
     /// Records a launch.
@@ -92,7 +89,7 @@ impl Drop for Kernels {
     fn drop(&mut self) {
         // SAFETY: the queue has been dropped, so no work uses them.
         unsafe {
-            for pipeline in self.pipelines.get_mut().values().filter_map(|slot| *slot.lock()) {
+            for pipeline in self.pipelines.drain() {
                 self.context.destroy_pipeline(pipeline, None);
             }
             self.context.destroy_pipeline_layout(self.layout, None);

@@ -5,6 +5,7 @@
 //! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`].
 
 mod attention;
+mod compiled;
 mod device;
 mod launcher;
 mod plan;
@@ -17,6 +18,7 @@ mod users;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub use compiled::Compiled;
 use hashaccel_core::op::Op;
 use hashaccel_core::{Address, Backend, Description, Handle, OpenOptions, Result, Settings, Text};
 pub use launcher::{Launcher, Limits, Speed};

@@ -6,7 +6,6 @@ use std::mem::ManuallyDrop;
 use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
-use hashaccel_core::op::{Download, Upload};
 use hashaccel_core::{Result, ensure, error};
 
 use crate::array::{RawArray, zeroed_vec};
@@ -158,9 +157,8 @@ impl<T: Element> Buffer<T> {
 pub unsafe fn write(stream: &Stream, to: RawArray<'_>, from: &[u8]) -> Result<()> {
     check_copy(stream, &to, from)?;
     if !from.is_empty() {
-        let (host, device, bytes) = (from.as_ptr() as u64, to.address, to.bytes);
-        // SAFETY: both ends span `bytes`.
-        unsafe { stream.submit(Upload { host, device, bytes, ..Default::default() })? };
+        // SAFETY: the ends are of one size, as just checked.
+        unsafe { stream.upload(to.address, from.as_ptr(), to.bytes)? };
     }
     stream.finish()
 }
@@ -169,9 +167,8 @@ pub unsafe fn write(stream: &Stream, to: RawArray<'_>, from: &[u8]) -> Result<()
 pub fn read(stream: &Stream, from: RawArray<'_>, to: &mut [u8]) -> Result<()> {
     check_copy(stream, &from, to)?;
     if !to.is_empty() {
-        let (host, device, bytes) = (to.as_mut_ptr() as u64, from.address, from.bytes);
-        // SAFETY: both ends span `bytes`.
-        unsafe { stream.submit(Download { host, device, bytes, ..Default::default() })? };
+        // SAFETY: the ends are of one size, as just checked.
+        unsafe { stream.download(to.as_mut_ptr(), from.address, from.bytes)? };
     }
     stream.wait()
 }

@@ -2,7 +2,6 @@
 
 use std::sync::atomic::AtomicU32;
 
-use hashaccel_core::op::{Download, Upload};
 use hashaccel_core::{Address, Result, ensure};
 
 use crate::Stream;
@@ -60,8 +59,7 @@ impl<'a> Call<'a> {
         }
         self.stage_output(bytes, move |stream, device| {
             // SAFETY: both ends span `bytes`, and an output may be written.
-            unsafe { stream.submit(Download { host, device, bytes, ..Default::default() }) }
-                .map(drop)
+            unsafe { stream.download(host as *mut u8, device, bytes) }
         })
     }
 
@@ -109,9 +107,9 @@ impl<'a> Call<'a> {
     /// # Safety
     /// `host` can be read for `bytes`, which is not zero.
     pub unsafe fn stage_input(&mut self, host: *const u8, bytes: u64) -> Result<Address> {
-        let (host, device) = (host as u64, self.allocate(bytes)?);
+        let device = self.allocate(bytes)?;
         // SAFETY: the caller's promise, and the allocation spans `bytes`.
-        unsafe { self.stream.submit(Upload { host, device, bytes, ..Default::default() })? };
+        unsafe { self.stream.upload(device, host, bytes)? };
         Ok(device)
     }
 

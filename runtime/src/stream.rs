@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Zero, fault};
+use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Upload, Zero, fault};
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result};
 use parking_lot::RwLock;
 
@@ -120,13 +120,32 @@ impl Stream {
         unsafe { self.submit(Zero { device, bytes, ..Default::default() }) }.map(drop)
     }
 
+    /// Queues a copy of at least one byte.
+    ///
+    /// # Safety
+    /// Both ends span `bytes`, and `device` may be written.
+    pub(crate) unsafe fn upload(&self, device: Address, host: *const u8, bytes: u64) -> Result<()> {
+        let upload = Upload { host: host as u64, device, bytes, ..Default::default() };
+        // SAFETY: the caller's promise.
+        unsafe { self.submit(upload) }.map(drop)
+    }
+
+    /// Copies at least one byte, and waits for that.
+    ///
+    /// # Safety
+    /// Both ends span `bytes`, and `host` may be written.
+    pub(crate) unsafe fn download(&self, host: *mut u8, device: Address, bytes: u64) -> Result<()> {
+        let download = Download { host: host as u64, device, bytes, ..Default::default() };
+        // SAFETY: the caller's promise.
+        unsafe { self.submit(download) }.map(drop)
+    }
+
     /// # Safety
     /// The word is device memory.
     pub(crate) unsafe fn read_word(&self, device: Address) -> Result<u32> {
         let mut word = 0u32;
-        let host = &raw mut word as u64;
         // SAFETY: the caller's promise, and `word` outlives the download.
-        unsafe { self.submit(Download { host, device, bytes: 4, ..Default::default() })? };
+        unsafe { self.download((&raw mut word).cast(), device, 4)? };
         Ok(word)
     }
 }

@@ -116,13 +116,7 @@ impl Rows {
 
     /// At most `len` rows, from `start` on.
     pub fn slice(&self, start: usize, len: usize) -> Self {
-        let mut mask = self.mask;
-        let bit = start as u64 + mask.first_bit as u64;
-        match (mask.address, mask.is_bitmap) {
-            (0, _) => {}
-            (_, 0) => mask.address += start as u64,
-            _ => (mask.address, mask.first_bit) = (mask.address + bit / 8, bit as u32 % 8),
-        }
+        let mask = self.mask.skip(start as u64);
         Self { len: len.min(self.len.saturating_sub(start)), keys: self.keys.skip(start), mask }
     }
 

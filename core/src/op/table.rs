@@ -49,6 +49,19 @@ pub struct RowMask {
 }
 
 impl RowMask {
+    /// The mask of the rows from `rows` on.
+    #[inline]
+    pub fn skip(self, rows: u64) -> Self {
+        let bit = rows + u64::from(self.first_bit);
+        match (self.address, self.is_bitmap) {
+            (0, _) => self,
+            (address, 0) => Self { address: address + rows, ..self },
+            (address, _) => {
+                Self { address: address + bit / 8, first_bit: (bit % 8) as u32, ..self }
+            }
+        }
+    }
+
     /// Whether `row` takes part.
     ///
     /// # Safety

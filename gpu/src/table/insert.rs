@@ -115,7 +115,7 @@ impl Table {
         let insert = kernels::InsertAny {
             table: self.storage.view(&self.spec),
             chunk: self.chunk(rows, op.keys, 0, op.id_type),
-            mask: rows.of_mask(op.mask),
+            mask: op.mask.skip(rows.first),
             values: self.values(op, rows),
             added: rows.of(op.new, 1),
             refused: rows.of(op.refused, 1),
@@ -135,7 +135,7 @@ impl Table {
         let Scratch { summary, totals, election, seats } = Scratch::new(passes, rows)?;
         let chunk = self.chunk(rows, op.keys, op.ids, op.id_type);
         let results = rows.of(op.ids, chunk.result_bytes);
-        let (table, mask) = (self.storage.view(&self.spec), rows.of_mask(op.mask));
+        let (table, mask) = (self.storage.view(&self.spec), op.mask.skip(rows.first));
         let elect = kernels::Elect { table, chunk, mask, results, summary, election, seats };
         let count = kernels::Count { summary, election, totals, rows: rows.count.into() };
         let rank = kernels::Rank {

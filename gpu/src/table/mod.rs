@@ -4,9 +4,7 @@
 
 mod insert;
 
-use hashaccel_core::op::{
-    CreateTable, Find, InspectTable, Reserve, RowMask, TableKind, TableStatus,
-};
+use hashaccel_core::op::{CreateTable, Find, InspectTable, Reserve, TableKind, TableStatus};
 use hashaccel_core::table::{Layout, Spec};
 use hashaccel_core::{Address, DType, Result};
 use hashaccel_shaders::{THREADS, table as kernels};
@@ -79,14 +77,6 @@ impl Rows {
     fn of(self, array: Address, row_bytes: u32) -> Address {
         if array == 0 { 0 } else { array + self.first * u64::from(row_bytes) }
     }
-
-    fn of_mask(self, mask: RowMask) -> RowMask {
-        if mask.address == 0 || mask.is_bitmap == 0 {
-            return RowMask { address: self.of(mask.address, 1), ..mask };
-        }
-        let bit = self.first + u64::from(mask.first_bit);
-        RowMask { address: mask.address + bit / 8, first_bit: (bit % 8) as u32, ..mask }
-    }
 }
 
 impl Table {
@@ -135,7 +125,7 @@ impl Table {
             let find = kernels::Find {
                 table: self.storage.view(&self.spec),
                 chunk,
-                mask: rows.of_mask(op.mask),
+                mask: op.mask.skip(rows.first),
                 results: rows.of(op.values, chunk.result_bytes),
                 missing: op.missing,
                 masked: if self.spec.kind == TableKind::INDEX { u64::MAX } else { 0 },

@@ -1,6 +1,6 @@
 //! A mask compiled for one device.
 
-use hashaccel_core::op::{BuildPlan, CountTiles, CreatePlan, DestroyPlan, Download, InspectPlan};
+use hashaccel_core::op::{BuildPlan, CountTiles, CreatePlan, DestroyPlan, InspectPlan};
 use hashaccel_core::plan::Layout;
 use hashaccel_core::{Address, Handle, MaskShape, Result, ensure};
 
@@ -79,16 +79,8 @@ impl Plan {
         // SAFETY: the plan is alive and built.
         let InspectPlan { address, layout, .. } = unsafe { self.stream.submit(inspect)? };
         let mut memory = zeroed_vec::<u64>(layout.bytes as usize / 8)?;
-        let host = memory.as_mut_ptr() as u64;
         // SAFETY: both ends span the layout's bytes.
-        unsafe {
-            self.stream.submit(Download {
-                host,
-                device: address,
-                bytes: layout.bytes,
-                ..Default::default()
-            })?
-        };
+        unsafe { self.stream.download(memory.as_mut_ptr().cast(), address, layout.bytes)? };
         Ok((layout, memory))
     }
 

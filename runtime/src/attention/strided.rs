@@ -1,6 +1,5 @@
 //! A tensor whose type is chosen at run time: the checks on its strides, and its way to the device.
 
-use hashaccel_core::op::Download;
 use hashaccel_core::{DType, Result, Tensor, ensure, error};
 
 use crate::array::{RawArray, zeroed_vec};
@@ -113,11 +112,11 @@ impl<'a> RawTensor<'a> {
                 call.stage_input(copy.as_ptr(), bytes)?
             },
             Access::Write => call.stage_output(bytes, move |stream, device| {
-                let host = copy.as_mut_ptr() as u64;
+                let host = copy.as_mut_ptr();
                 // SAFETY: as for reading, and an output may be written.
                 unsafe {
-                    stream.submit(Download { host, device, bytes, ..Default::default() })?;
-                    copy_elements(shape, &at(host), &tensor);
+                    stream.download(host, device, bytes)?;
+                    copy_elements(shape, &at(host as u64), &tensor);
                 }
                 Ok(())
             })?,

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use hashaccel_core::op::{self, CreateTable, Download, TableKind, TableStatus};
+use hashaccel_core::op::{self, CreateTable, TableKind, TableStatus};
 use hashaccel_core::table::{MAX_LOAD, Table};
 use hashaccel_core::{Address, DType, Handle, Result, ensure, error};
 use parking_lot::RwLock;
@@ -244,11 +244,8 @@ impl RawTable {
         let op::InspectTable { address, layout, hasher, .. } =
             unsafe { self.stream.submit(inspect)? };
         let mut bytes = zeroed_vec::<u8>(layout.bytes() as usize)?;
-        let host = bytes.as_mut_ptr() as u64;
-        let download =
-            Download { host, device: address, bytes: layout.bytes(), ..Default::default() };
         // SAFETY: both ends span the layout's bytes.
-        unsafe { self.stream.submit(download)? };
+        unsafe { self.stream.download(bytes.as_mut_ptr(), address, layout.bytes())? };
         Ok(Table { layout, hasher, bytes })
     }
 
