@@ -25,16 +25,29 @@ pub enum ErrorKind {
     DeviceFailed = 6,
     /// A fault in hashaccel or in a plugin, such as a panic.
     Internal = 7,
+    /// A file could not be read or written.
+    Io = 8,
+    /// A file is not a snapshot, or not as it was saved.
+    Damaged = 9,
 }
 
 impl ErrorKind {
     /// The kind with this status code. Codes from a later release count as [`Self::Internal`].
     pub fn from_code(code: i32) -> Self {
         use ErrorKind::*;
-        [InvalidArgument, Unsupported, OutOfMemory, TableFull, Unavailable, DeviceFailed]
-            .into_iter()
-            .find(|&kind| kind as i32 == code)
-            .unwrap_or(Internal)
+        [
+            InvalidArgument,
+            Unsupported,
+            OutOfMemory,
+            TableFull,
+            Unavailable,
+            DeviceFailed,
+            Io,
+            Damaged,
+        ]
+        .into_iter()
+        .find(|&kind| kind as i32 == code)
+        .unwrap_or(Internal)
     }
 }
 

@@ -25,7 +25,7 @@ pub unsafe fn find(cpu: &Cpu, table: &Table, op: &Find) {
     let found = Column::new(op.found, 1);
     let masked = if table.is_index() { !0 } else { 0 };
     let step = rows.len.div_ceil(parts_for(cpu, rows.len)).clamp(ROWS_PER_THREAD / 2, MOST_ROWS);
-    let job = Lookup { rows, values, missing: op.missing, masked, found };
+    let job = Lookup { rows, values, missing: op.missing[0], masked, found };
     // SAFETY: the caller's promise; each part has rows of its own.
     let run = |start: usize, len: usize| unsafe { look_up(table, job.slice(start, len)) };
     match parts_for(cpu, rows.len) {

@@ -171,7 +171,7 @@ impl<'a> Pair<'a> {
             mask,
             id_type,
             values: values.address(),
-            missing,
+            missing: [missing; 32],
             found: found.address(),
             ..Default::default()
         };

@@ -10,6 +10,7 @@
 mod attention;
 mod inspect;
 mod memory;
+mod rows;
 mod table;
 
 pub use attention::*;
@@ -17,6 +18,7 @@ use bytemuck::Pod;
 #[doc(hidden)]
 pub use inspect::*;
 pub use memory::*;
+pub use rows::*;
 pub use table::*;
 
 use crate::{Error, Result, error, sized};
@@ -25,6 +27,8 @@ use crate::{Error, Result, error, sized};
 pub mod fault {
     /// A fixed table refused a row.
     pub const TABLE_FULL: u32 = 1;
+    /// A row's start bucket was out of range.
+    pub const START_BUCKET: u32 = 8;
     /// An entry of `q_lengths` was out of range.
     pub const Q_LENGTH: u32 = 2;
     /// An entry of `kv_lengths` was out of range.
@@ -103,6 +107,18 @@ operations! {
     0x104 => Clear,
     0x105 => Insert,
     0x106 => Find,
+    0x107 => Erase,
+    0x108 => CountExport,
+    0x109 => Export,
+    0x10a => MeasureProbes,
+    0x10b => TableScratch,
+    0x180 => Pack,
+    0x181 => Unpack,
+    0x182 => AssignShards,
+    0x183 => GroupRows,
+    0x184 => CountPairs,
+    0x185 => EmitPairs,
+    0x186 => ReserveSlots,
     0x200 => CreatePlan,
     0x201 => DestroyPlan,
     0x202 => BuildPlan,

@@ -127,7 +127,7 @@ impl Table {
                 chunk,
                 mask: op.mask.skip(rows.first),
                 results: rows.of(op.values, chunk.result_bytes),
-                missing: op.missing,
+                missing: op.missing[0],
                 masked: if self.spec.kind == TableKind::INDEX { u64::MAX } else { 0 },
                 found: rows.of(op.found, 1),
             };

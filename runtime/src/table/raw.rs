@@ -219,7 +219,7 @@ impl RawTable {
             mask: batch.mask(options.mask)?,
             id_type,
             values: if self.kind == TableKind::INDEX { ids } else { values },
-            missing: self.missing(&options, id_type)?,
+            missing: [self.missing(&options, id_type)?; 32],
             found: batch.data("found", options.found, 1, Access::Write)?,
             ..Default::default()
         };
