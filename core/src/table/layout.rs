@@ -30,6 +30,9 @@ const MAX_BUCKETS: u64 = (1 << 32) - (1 << MAX_REGION_BITS);
 /// Ids are stored as `u32`.
 const MAX_IDS: u64 = u32::MAX as u64;
 
+/// The records of the largest wide table. A backend may give the numbers from here up other meanings.
+pub const MAX_RECORDS: u32 = 0xff00_0000;
+
 /// All that stays the same while a table grows.
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {
@@ -56,6 +59,11 @@ impl Spec {
         }
     }
 
+    /// Whether keys and values lie in records, with a tag and a record's number in each slot.
+    pub fn is_wide(&self) -> bool {
+        self.key_bytes > 8 || self.payload_bytes > 8
+    }
+
     /// The layout for exactly this capacity.
     pub fn layout(&self, capacity: u64) -> Result<Layout> {
         let most = self.max_capacity();
@@ -72,14 +80,21 @@ impl Spec {
         };
         // At least 8 regions, so rounding up to whole ones adds an eighth at the very most.
         let region_bits = (buckets / 8).max(1).ilog2().min(MAX_REGION_BITS);
+        let (key_bytes, payload_bytes) = self.slot_bytes();
+        let value_bytes = if self.kind == TableKind::MAP { self.payload_bytes } else { 0 };
+        let if_wide = |bytes| if self.is_wide() { bytes } else { 0 };
         Ok(Layout {
             capacity,
             regions: buckets.div_ceil(1 << region_bits) as u32,
             region_bits,
-            key_bytes: self.key_bytes,
-            payload_bytes: self.payload_bytes,
+            key_bytes,
+            payload_bytes,
             slots: self.slots(),
-            payload_offset: BUCKET_BYTES as u32 - self.slots() * self.payload_bytes,
+            payload_offset: BUCKET_BYTES as u32 - self.slots() * payload_bytes,
+            kind: self.kind,
+            record_key_bytes: if_wide(self.key_bytes),
+            record_value_bytes: if_wide(value_bytes),
+            record_bytes: if_wide(self.key_bytes + value_bytes),
         })
     }
 
@@ -93,14 +108,24 @@ impl Spec {
         self.layout(grown.min(self.max_capacity()).max(len))
     }
 
+    /// The bytes of a slot's key, and of its payload.
+    pub fn slot_bytes(&self) -> (u32, u32) {
+        if self.is_wide() { (4, 4) } else { (self.key_bytes, self.payload_bytes) }
+    }
+
     fn slots(&self) -> u32 {
-        BUCKET_BYTES as u32 / (self.key_bytes + self.payload_bytes)
+        let (key_bytes, payload_bytes) = self.slot_bytes();
+        BUCKET_BYTES as u32 / (key_bytes + payload_bytes)
     }
 
     fn max_capacity(&self) -> u64 {
         let slots = (MAX_BUCKETS - 2) * self.slots() as u64;
         let most = (slots as f64 * self.load.unwrap_or(DEFAULT_LOAD)) as u64;
-        if self.kind == TableKind::INDEX { most.min(MAX_IDS) } else { most }
+        match self.kind {
+            _ if self.is_wide() => most.min(MAX_RECORDS.into()),
+            TableKind::INDEX => most.min(MAX_IDS),
+            _ => most,
+        }
     }
 }
 
@@ -113,12 +138,20 @@ pub struct Layout {
     pub regions: u32,
     /// A region has `1 << region_bits` buckets.
     pub region_bits: u32,
+    /// The bytes of a slot's key. In a wide table that is a tag, and its payload a record's number.
     pub key_bytes: u32,
     pub payload_bytes: u32,
     /// The slots of a bucket.
     pub slots: u32,
     /// Where a bucket's payloads start. They end with the bucket.
     pub payload_offset: u32,
+    pub kind: TableKind,
+    /// This and the rest are zero unless the table is wide.
+    pub record_key_bytes: u32,
+    /// Zero unless it is a map.
+    pub record_value_bytes: u32,
+    /// Their sum.
+    pub record_bytes: u32,
 }
 
 impl Layout {
@@ -134,9 +167,20 @@ impl Layout {
         (self.buckets() as u64 + 1) * BUCKET_BYTES as u64
     }
 
+    #[inline(always)]
+    pub fn is_wide(&self) -> bool {
+        self.record_bytes != 0
+    }
+
+    /// Where the marks end and the records start, a multiple of 64.
+    #[inline(always)]
+    pub fn records_offset(&self) -> u64 {
+        self.marks_offset() + (self.buckets() as u64 + 1).next_multiple_of(64)
+    }
+
     /// The bytes of the whole table, a multiple of 64.
     pub fn bytes(&self) -> u64 {
-        self.marks_offset() + (self.buckets() as u64 + 1).next_multiple_of(64)
+        self.records_offset() + (self.capacity * self.record_bytes as u64).next_multiple_of(64)
     }
 
     /// The first bucket for a hash: its upper half picks the region, and its lowest bits the bucket.

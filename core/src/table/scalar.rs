@@ -1,8 +1,12 @@
 //! One key at a time over a table's bytes: the definition that the fast code is held to.
 
+use super::hash::widen;
 use super::{BUCKET_BYTES, Hasher, Layout, Probe, mark};
 
-/// A table in `layout.bytes()` bytes. Keys and payloads are little-endian, widened to `u64`.
+/// A table in `layout.bytes()` bytes.
+///
+/// The methods here work on slots, whose keys and payloads are little-endian, widened to `u64`.
+/// [`get`](Self::get), [`items`](Self::items) and [`check`](Self::check) read tables of any width.
 #[derive(Debug)]
 pub struct Table<B> {
     pub layout: Layout,
@@ -13,21 +17,19 @@ pub struct Table<B> {
 impl<B: AsRef<[u8]>> Table<B> {
     /// The key's payload.
     pub fn find(&self, key: u64) -> Option<u64> {
-        self.place(key).map(|(bucket, slot)| self.read(self.payload_bytes(bucket, slot)))
+        self.place(key, |_| true).map(|(bucket, slot)| self.read(self.payload_bytes(bucket, slot)))
     }
 
     /// Every key with its payload, in the order of their slots.
     pub fn entries(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
-        let zero_bucket = self.layout.buckets();
-        let slots = (0..=zero_bucket).flat_map(|b| (0..self.layout.slots).map(move |s| (b, s)));
-        slots.filter_map(move |(bucket, slot)| {
+        self.places().map(|(bucket, slot)| {
             let stored = self.read(self.key_bytes(bucket, slot));
-            let key = if bucket == zero_bucket { 0 } else { stored };
-            (stored != 0).then(|| (key, self.read(self.payload_bytes(bucket, slot))))
+            let key = if bucket == self.layout.buckets() { 0 } else { stored };
+            (key, self.read(self.payload_bytes(bucket, slot)))
         })
     }
 
-    /// Whether only full buckets have marks.
+    /// Whether only full buckets have marks, as is so until a key is erased.
     pub fn marks_are_on_full_buckets(&self) -> bool {
         (0..=self.layout.buckets()).all(|bucket| {
             self.bytes.as_ref()[self.marks_at(bucket)] == 0
@@ -35,12 +37,24 @@ impl<B: AsRef<[u8]>> Table<B> {
         })
     }
 
-    /// The key's bucket and slot.
-    fn place(&self, key: u64) -> Option<(u32, u32)> {
+    /// The bucket and slot of every entry.
+    pub(super) fn places(&self) -> impl Iterator<Item = (u32, u32)> + '_ {
+        let slots = |bucket| (0..self.layout.slots).map(move |slot| (bucket, slot));
+        let all = (0..=self.layout.buckets()).flat_map(slots);
+        all.filter(|&(bucket, slot)| self.read(self.key_bytes(bucket, slot)) != 0)
+    }
+
+    /// The bucket and slot of the key's first entry that is `wanted`.
+    pub(super) fn place(
+        &self,
+        key: u64,
+        wanted: impl Fn((u32, u32)) -> bool,
+    ) -> Option<(u32, u32)> {
         let (mut probe, stored, mark) = self.start(key);
         loop {
             let bucket = probe.bucket();
-            if let Some(slot) = self.slot_holding(bucket, stored) {
+            let holds = |slot| self.read(self.key_bytes(bucket, slot)) == stored;
+            if let Some(slot) = (0..self.layout.slots).find(|&s| holds(s) && wanted((bucket, s))) {
                 return Some((bucket, slot));
             }
             if self.bytes.as_ref()[self.marks_at(bucket)] & mark == 0
@@ -61,12 +75,12 @@ impl<B: AsRef<[u8]>> Table<B> {
         (0..self.layout.slots).find(|&slot| self.read(self.key_bytes(bucket, slot)) == stored)
     }
 
-    fn key_bytes(&self, bucket: u32, slot: u32) -> (usize, usize) {
+    pub(super) fn key_bytes(&self, bucket: u32, slot: u32) -> (usize, usize) {
         let width = self.layout.key_bytes;
         (bucket as usize * BUCKET_BYTES + (slot * width) as usize, width as usize)
     }
 
-    fn payload_bytes(&self, bucket: u32, slot: u32) -> (usize, usize) {
+    pub(super) fn payload_bytes(&self, bucket: u32, slot: u32) -> (usize, usize) {
         let width = self.layout.payload_bytes;
         let offset = self.layout.payload_offset + slot * width;
         (bucket as usize * BUCKET_BYTES + offset as usize, width as usize)
@@ -76,22 +90,24 @@ impl<B: AsRef<[u8]>> Table<B> {
         self.layout.marks_offset() as usize + bucket as usize
     }
 
-    fn read(&self, (at, width): (usize, usize)) -> u64 {
-        let mut word = [0; 8];
-        word[..width].copy_from_slice(&self.bytes.as_ref()[at..at + width]);
-        u64::from_le_bytes(word)
+    pub(super) fn slice(&self, (at, width): (usize, usize)) -> &[u8] {
+        &self.bytes.as_ref()[at..at + width]
+    }
+
+    pub(super) fn read(&self, bytes: (usize, usize)) -> u64 {
+        widen(self.slice(bytes))
     }
 }
 
 impl<B: AsRef<[u8]> + AsMut<[u8]>> Table<B> {
     /// Stores a key unless it is there. Says whether it was new, or `None` if every slot is taken.
     pub fn insert(&mut self, key: u64, payload: u64) -> Option<bool> {
+        if self.find(key).is_some() {
+            return Some(false);
+        }
         let (mut probe, stored, mark) = self.start(key);
         loop {
             let bucket = probe.bucket();
-            if self.slot_holding(bucket, stored).is_some() {
-                return Some(false);
-            }
             if let Some(slot) = self.slot_holding(bucket, 0) {
                 self.write(self.key_bytes(bucket, slot), stored);
                 self.write(self.payload_bytes(bucket, slot), payload);
@@ -105,11 +121,18 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Table<B> {
         }
     }
 
+    /// Empties a key's slot, and gives its payload.
+    pub fn erase(&mut self, key: u64) -> Option<u64> {
+        let (bucket, slot) = self.place(key, |_| true)?;
+        self.write(self.key_bytes(bucket, slot), 0);
+        Some(self.read(self.payload_bytes(bucket, slot)))
+    }
+
     /// Takes back the latest inserts, of these keys in any order, and leaves the bytes as they were
     /// before those. It visits the whole table.
     pub fn undo(&mut self, keys: impl Iterator<Item = u64>) {
         for key in keys {
-            if let Some((bucket, slot)) = self.place(key) {
+            if let Some((bucket, slot)) = self.place(key, |_| true) {
                 self.write(self.key_bytes(bucket, slot), 0);
                 self.write(self.payload_bytes(bucket, slot), 0);
             }
@@ -166,6 +189,16 @@ mod tests {
                 assert_eq!(table.entries().count() as u64, slots + 1);
             }
         }
+    }
+
+    #[test]
+    fn erased_slot_does_not_duplicate_a_key() {
+        let mut table = map(20, 0.95, Hasher::constant(0));
+        (1..=20).for_each(|key| _ = table.insert(key, !key));
+        assert_eq!([table.erase(1), table.erase(1)], [Some(!1), None]);
+        assert_eq!(table.insert(20, 0), Some(false));
+        assert_eq!([table.erase(20), table.find(20)], [Some(!20), None]);
+        assert_eq!(table.check(), Ok(18));
     }
 
     #[test]
