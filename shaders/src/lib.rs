@@ -11,12 +11,16 @@ pub mod attention;
 mod declare;
 mod kernel;
 pub mod plan;
+pub mod sort;
 pub mod table;
 
 pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant};
 
 /// Every kernel.
 pub static KERNELS: &[&Kernel] = &[
+    &sort::SCAN,
+    &sort::COUNT,
+    &sort::MOVE,
     &table::FIND,
     &table::INSERT_ANY,
     &table::ELECT,

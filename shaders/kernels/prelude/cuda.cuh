@@ -75,6 +75,7 @@ FN u32x4 load_fresh_u32x4(u64 at) {
 #endif
   return words;
 }
+FN void store_u8(u64 at, u32 value) { store<unsigned char>(at, value); }
 FN void store_u16(u64 at, u32 value) { store<unsigned short>(at, value); }
 FN void store_u32(u64 at, u32 value) { store(at, value); }
 FN void store_u64(u64 at, u64 value) { store(at, value); }
@@ -87,7 +88,7 @@ FN void store_flags(u64 at, u32 count, bool flag) {
 FN u32* word_at(u64 at) { return reinterpret_cast<u32*>(at); }
 FN u32 atomic_add(u64 at, u32 value) { return atomicAdd(word_at(at), value); }
 FN void atomic_or(u64 at, u32 value) { atomicOr(word_at(at), value); }
-FN void atomic_max(u64 at, u32 value) { atomicMax(word_at(at), value); }
+FN u32 atomic_max(u64 at, u32 value) { return atomicMax(word_at(at), value); }
 FN u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCAS(word_at(at), old, value); }
 #define shared_add(place, value) atomicAdd(&(place), value)
 #define shared_or(place, value) atomicOr(&(place), value)

@@ -78,7 +78,7 @@ u32x4 load_fresh_u32x4(u64 at) { return ToFreshX4(at).value; }
 
 u32 atomic_add(u64 at, u32 value) { return atomicAdd(ToU32(at).value, value); }
 void atomic_or(u64 at, u32 value) { atomicOr(ToU32(at).value, value); }
-void atomic_max(u64 at, u32 value) { atomicMax(ToU32(at).value, value); }
+u32 atomic_max(u64 at, u32 value) { return atomicMax(ToU32(at).value, value); }
 u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCompSwap(ToU32(at).value, old, value); }
 #define shared_add(place, value) atomicAdd(place, value)
 #define shared_or(place, value) atomicOr(place, value)
@@ -94,6 +94,10 @@ u32 load_u16(u64 at) { return (load_u32(word_holding(at)) >> shift_in_word(at)) 
 void store_bits(u64 word, u32 mine, u32 value) {
   atomicAnd(ToU32(word).value, ~mine);
   atomicOr(ToU32(word).value, value);
+}
+
+void store_u8(u64 at, u32 value) {
+  store_bits(word_holding(at), 0xffu << shift_in_word(at), value << shift_in_word(at));
 }
 
 void store_u16(u64 at, u32 value) {
