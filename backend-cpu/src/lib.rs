@@ -7,6 +7,7 @@ mod attention;
 mod isa;
 mod memory;
 mod processor;
+mod rows;
 mod table;
 mod threads;
 
@@ -92,6 +93,13 @@ impl Backend for Cpu {
                 | Op::Insert(_)
                 | Op::Find(_)
                 | Op::InspectTable(_) => table::submit(self, op)?,
+                Op::Pack(_)
+                | Op::Unpack(_)
+                | Op::AssignShards(_)
+                | Op::GroupRows(_)
+                | Op::CountPairs(_)
+                | Op::EmitPairs(_)
+                | Op::ReserveSlots(_) => rows::submit(self, op)?,
                 other => attention::submit(self, other)?,
             }
         }

@@ -7,7 +7,7 @@ mod find;
 mod grow;
 mod insert;
 mod kernel;
-mod rows;
+pub(crate) mod rows;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -17,6 +17,7 @@ use hashaccel_core::op::{CreateTable, Op, TableKind};
 use hashaccel_core::table::{Layout, Spec};
 use hashaccel_core::{DType, Handle, Result};
 
+pub use self::kernel::prefetch;
 use self::kernel::{Kernels, View, filter};
 pub use self::stage::Scratch;
 use crate::Cpu;

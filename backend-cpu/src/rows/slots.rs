@@ -1,0 +1,240 @@
+//! Reserves slots in the caller's buckets. Within a round, rows simply take their turns in order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use hashaccel_core::op::{ReserveSlots, fault};
+use hashaccel_core::{Result, error};
+
+use super::{input, output, prefetch};
+use crate::table::rows::Column;
+
+/// The rounds in which each row moves by itself. At any ordinary load they place every row.
+const PLAIN_ROUNDS: u32 = 32;
+
+/// How many rows ahead a bucket starts to load.
+const AHEAD: usize = 16;
+
+/// A row that has no slot yet. These sort into convoys.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Waiting {
+    start: u32,
+    step: u32,
+    row: u32,
+}
+
+/// Adjacent waiting rows with one start and step. They move as one, so that a round costs no more
+/// for a key that is in every row.
+struct Convoy {
+    start: u32,
+    step: u32,
+    next: u32,
+    end: u32,
+}
+
+pub unsafe fn reserve(op: &ReserveSlots) -> Result<()> {
+    let rows = op.rows as usize;
+    // All is allocated before anything changes. Most of it is never touched.
+    let (mut waiting, convoys, heads) = (room_for(rows)?, room_for(rows)?, room_for(rows)?);
+    // SAFETY: the caller's promise.
+    let (mut buckets, starts, steps) = unsafe {
+        (Buckets::new(op), input::<u32>(op.start, 0..rows), input::<u32>(op.step, 0..rows))
+    };
+    let (active, mut faults) = (Column::new(op.active, op.active_bytes.into()), 0);
+    for (row, (&start, &step)) in (0..).zip(starts.iter().zip(steps)) {
+        starts.get(row as usize + AHEAD).inspect(|&&ahead| buckets.prefetch(ahead));
+        // SAFETY: the caller's promise.
+        let is_active = !active.is_some() || unsafe { active.read(row as usize) } != 0;
+        let is_valid = start < op.buckets;
+        if is_active && is_valid && buckets.take(start, row) {
+            continue;
+        }
+        buckets.report(row, start, 0, false);
+        match (is_active, is_valid) {
+            (true, true) => waiting.push(Waiting { start, step: step & (op.buckets - 1), row }),
+            (true, false) => faults = fault::START_BUCKET,
+            _ => {}
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { crate::raise(op.faults, faults) };
+
+    for round in 1..op.max_probes.min(PLAIN_ROUNDS) {
+        plain_round(&mut buckets, &mut waiting, round);
+    }
+    if op.max_probes > PLAIN_ROUNDS {
+        convoy_rounds(&mut buckets, &mut waiting, convoys, heads.into(), op.max_probes);
+    }
+    Ok(())
+}
+
+fn room_for<T>(rows: usize) -> Result<Vec<T>> {
+    let mut room = Vec::new();
+    room.try_reserve_exact(rows).map_err(|_| {
+        error!(OutOfMemory, "could not allocate {} bytes on the host", rows * size_of::<T>())
+    })?;
+    Ok(room)
+}
+
+fn plain_round(buckets: &mut Buckets<'_>, waiting: &mut Vec<Waiting>, round: u32) {
+    let mut left = 0;
+    for index in 0..waiting.len() {
+        if let Some(ahead) = waiting.get(index + AHEAD) {
+            buckets.prefetch(buckets.probe(ahead.start, ahead.step, round));
+        }
+        let Waiting { start, step, row } = waiting[index];
+        let bucket = buckets.probe(start, step, round);
+        // A row that is back at its start has found every bucket of its cycle full.
+        if bucket != start && !buckets.take(bucket, row) {
+            waiting[left] = waiting[index];
+            left += 1;
+        }
+    }
+    waiting.truncate(left);
+}
+
+/// Runs the rounds after the plain ones. `convoys` and `heads` are empty, with room for every row.
+fn convoy_rounds(
+    buckets: &mut Buckets<'_>,
+    waiting: &mut [Waiting],
+    mut convoys: Vec<Convoy>,
+    mut heads: BinaryHeap<Reverse<(u32, u32)>>,
+    max_probes: u32,
+) {
+    waiting.sort_unstable();
+    let mut next = 0;
+    for rows in waiting.chunk_by(|a, b| (a.start, a.step) == (b.start, b.step)) {
+        let end = next + rows.len() as u32;
+        convoys.push(Convoy { start: rows[0].start, step: rows[0].step, next, end });
+        next = end;
+    }
+    let mut probes = PLAIN_ROUNDS as usize * waiting.len();
+    for round in PLAIN_ROUNDS..max_probes {
+        // Looking at every bucket is put off until the probes have cost more.
+        if probes >= buckets.fill.len() / 4 {
+            probes = 0;
+            if let Some(cycles) = OpenCycles::of(buckets) {
+                convoys.retain(|convoy| cycles.has(convoy.start, convoy.step));
+            }
+        }
+        convoys.retain(|&Convoy { start, step, next, end }| {
+            next < end && buckets.probe(start, step, round) != start
+        });
+        if convoys.is_empty() {
+            return;
+        }
+        probes += convoys.len();
+        for (number, convoy) in (0..).zip(&convoys) {
+            if buckets.is_open(buckets.probe(convoy.start, convoy.step, round)) {
+                heads.push(Reverse((waiting[convoy.next as usize].row, number)));
+            }
+        }
+        while let Some(Reverse((row, number))) = heads.pop() {
+            let convoy = &mut convoys[number as usize];
+            if buckets.take(buckets.probe(convoy.start, convoy.step, round), row) {
+                convoy.next += 1;
+                if convoy.next < convoy.end {
+                    heads.push(Reverse((waiting[convoy.next as usize].row, number)));
+                }
+            }
+        }
+    }
+}
+
+/// The caller's buckets, and the outputs that say who has their slots.
+struct Buckets<'a> {
+    fill: &'a mut [u32],
+    /// Empty if it is not wanted.
+    occupancy: &'a mut [u32],
+    size: u32,
+    rows: usize,
+    outputs: [Column; 3],
+}
+
+impl Buckets<'_> {
+    unsafe fn new(op: &ReserveSlots) -> Self {
+        // SAFETY: the caller's promise.
+        let words = |array| {
+            if array == 0 { &mut [][..] } else { unsafe { output(array, 0..op.buckets as usize) } }
+        };
+        let placed = Column::new(op.placed, op.placed_bytes.into());
+        Self {
+            fill: words(op.fill),
+            occupancy: words(op.occupancy),
+            size: op.bucket_size,
+            rows: op.rows as usize,
+            outputs: [Column::new(op.bucket, 4), Column::new(op.slot, 4), placed],
+        }
+    }
+
+    #[inline(always)]
+    fn probe(&self, start: u32, step: u32, round: u32) -> u32 {
+        start.wrapping_add(step.wrapping_mul(round)) & (self.fill.len() as u32 - 1)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, bucket: u32) {
+        prefetch(self.fill.as_ptr(), bucket as usize);
+        if !self.occupancy.is_empty() {
+            prefetch(self.occupancy.as_ptr(), bucket as usize);
+        }
+    }
+
+    #[inline(always)]
+    fn is_open(&self, bucket: u32) -> bool {
+        self.fill[bucket as usize] < self.size
+    }
+
+    /// Gives a row the bucket's next slot, if it has one.
+    #[inline(always)]
+    fn take(&mut self, bucket: u32, row: u32) -> bool {
+        if !self.is_open(bucket) {
+            return false;
+        }
+        let slot = self.fill[bucket as usize];
+        self.fill[bucket as usize] = slot + 1;
+        if let Some(word) = self.occupancy.get_mut(bucket as usize) {
+            *word |= 1 << slot;
+        }
+        self.report(row, bucket, slot, true);
+        true
+    }
+
+    #[inline(always)]
+    fn report(&mut self, row: u32, bucket: u32, slot: u32, placed: bool) {
+        assert!((row as usize) < self.rows);
+        for (output, value) in self.outputs.into_iter().zip([bucket, slot, placed.into()]) {
+            // SAFETY: each output that is wanted has this row.
+            unsafe { output.report(row as usize, value.into()) };
+        }
+    }
+}
+
+/// Which cycles of buckets have a free slot.
+///
+/// A step whose lowest set bit is `m` visits all the buckets that equal its start modulo `m`. Their
+/// flag is number `m + start % m`, so the flags form a tree in which each has two halves below it.
+struct OpenCycles(Vec<bool>);
+
+impl OpenCycles {
+    /// Without the memory for it, rows still stop at the end of their cycles.
+    fn of(buckets: &Buckets<'_>) -> Option<Self> {
+        let count = buckets.fill.len();
+        let mut open = room_for(count).ok()?;
+        let (low, high) = buckets.fill.split_at(count / 2);
+        open.resize(count / 2, false);
+        open.extend(low.iter().zip(high).map(|(low, high)| *low.min(high) < buckets.size));
+        for modulus in (0..count.ilog2().saturating_sub(1)).rev().map(|bit| 1 << bit) {
+            for flag in modulus..2 * modulus {
+                open[flag] = open[flag + modulus] | open[flag + 2 * modulus];
+            }
+        }
+        Some(Self(open))
+    }
+
+    /// `step` is under the number of buckets, and not zero.
+    fn has(&self, start: u32, step: u32) -> bool {
+        let modulus = 1 << step.trailing_zeros();
+        self.0[(modulus + start % modulus) as usize]
+    }
+}
