@@ -10,6 +10,7 @@ mod device;
 mod launcher;
 mod plan;
 mod reach;
+mod rows;
 mod scan;
 mod sizes;
 mod sort;
@@ -125,6 +126,13 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
         let table = |handle| borrow::<Mutex<Table>>(handle).lock();
         let plan = |handle| borrow::<Mutex<Plan>>(handle).lock();
         match op {
+            Op::Pack(op) => rows::pack(passes, op)?,
+            Op::Unpack(op) => rows::unpack(passes, op)?,
+            Op::AssignShards(op) => rows::assign_shards(passes, op)?,
+            Op::GroupRows(op) => rows::group_rows(passes, op)?,
+            Op::CountPairs(op) => rows::count_pairs(passes, op)?,
+            Op::EmitPairs(op) => rows::emit_pairs(passes, op)?,
+            Op::ReserveSlots(op) => rows::reserve_slots(passes, op)?,
             Op::CreateTable(op) => op.table = into_handle(Mutex::new(Table::new(passes, op)?)),
             Op::TableStatus(op) => table(op.table).status(passes, op)?,
             Op::Reserve(op) => table(op.table).reserve(passes, op)?,

@@ -11,6 +11,8 @@ pub mod attention;
 mod declare;
 mod kernel;
 pub mod plan;
+pub mod rows;
+pub mod slots;
 pub mod sort;
 pub mod table;
 
@@ -18,6 +20,19 @@ pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant}
 
 /// Every kernel.
 pub static KERNELS: &[&Kernel] = &[
+    &rows::PACK,
+    &rows::COMPLETE,
+    &rows::UNPACK,
+    &rows::SHARDS,
+    &rows::GROUP_KEYS,
+    &rows::GROUP_WRITE,
+    &rows::JOIN_COUNT,
+    &rows::JOIN_EMIT,
+    &slots::START,
+    &slots::BID,
+    &slots::AWARD,
+    &slots::SURVEY,
+    &slots::SCOUT,
     &sort::SCAN,
     &sort::COUNT,
     &sort::MOVE,

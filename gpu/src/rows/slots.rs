@@ -1,0 +1,188 @@
+//! Reserves slots, a window of rounds at a time.
+
+use hashaccel_core::op::ReserveSlots;
+use hashaccel_core::{Address, Result};
+use hashaccel_shaders::slots::{self as kernels, CELL_BYTES, SCOUT_ROUNDS};
+
+use crate::stream::{Grid, Passes, groups_for};
+
+/// Up to this many rounds are all queued, whether any row is left for them or not. With more, the
+/// host waits after each window to learn that.
+const MOST_QUEUED_ROUNDS: u32 = 1024;
+
+/// The first window places every row at any ordinary load, and is all that a full table costs.
+const FIRST_WINDOW: u32 = 32;
+const LONGEST_WINDOW: u32 = 256;
+
+/// The most slots that a thread bids for in a window, which bounds its loops.
+const WINDOW_SLOTS: u32 = 2048;
+
+pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Result<()> {
+    let mut reservation = Reservation::new(passes, op)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        reservation.start(passes)?;
+        let mut window = FIRST_WINDOW;
+        loop {
+            reservation.run_window(passes, window)?;
+            window = LONGEST_WINDOW;
+            if reservation.round == op.max_probes {
+                return Ok(());
+            }
+            let is_stalled = op.max_probes > MOST_QUEUED_ROUNDS && !reservation.recount(passes)?;
+            if reservation.waiting == 0 {
+                return Ok(());
+            }
+            reservation.survey_if_due(passes)?;
+            if is_stalled {
+                reservation.skip_idle_rounds(passes)?;
+            }
+        }
+    }
+}
+
+/// A call in progress. Its unsafe methods trust its operation.
+struct Reservation<'a> {
+    op: &'a ReserveSlots,
+    buckets: kernels::Buckets,
+    cells: kernels::Cells,
+    /// The rows that wait, and room for those that will after the next window.
+    lists: [Address; 2],
+    open_cycles: Address,
+    soonest: Address,
+    /// The next round to run.
+    round: u32,
+    /// At least the length of the first list.
+    waiting: u32,
+    /// At least the buckets that rows have tried since the last survey.
+    probes: u64,
+}
+
+impl<'a> Reservation<'a> {
+    /// Gets all that could fail to be had, before any bucket changes.
+    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots) -> Result<Self> {
+        passes.prepare::<kernels::Bid>(&[])?;
+        passes.prepare::<kernels::Award>(&[])?;
+        passes.prepare::<kernels::Survey>(&[])?;
+        passes.prepare::<kernels::Scout>(&[])?;
+        let (waiting, slots) = (op.rows as u32, u64::from(op.buckets) * u64::from(op.bucket_size));
+        let count = u32::try_from(2 * op.rows.min(slots)).unwrap_or(u32::MAX);
+        let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), 4 + 4 * op.rows);
+        let address = passes.scratch(cell_bytes + 2 * list_bytes + 4 + cycle_bytes(op))?;
+        let soonest = address + cell_bytes + 2 * list_bytes;
+        Ok(Self {
+            op,
+            buckets: kernels::Buckets {
+                fill: op.fill,
+                starts: op.start,
+                steps: op.step,
+                open_cycles: 0,
+                count: op.buckets,
+                size: op.bucket_size,
+            },
+            cells: kernels::Cells { address, count, row_bits: u32::BITS - waiting.leading_zeros() },
+            lists: [address + cell_bytes, address + cell_bytes + list_bytes],
+            open_cycles: soonest + 4,
+            soonest,
+            round: 0,
+            waiting,
+            probes: 0,
+        })
+    }
+
+    fn outputs(&self) -> kernels::Outputs {
+        let &ReserveSlots { bucket, slot, placed, placed_bytes, .. } = self.op;
+        kernels::Outputs { bucket, slot, placed, placed_bytes: placed_bytes.into() }
+    }
+
+    unsafe fn start(&self, passes: &mut Passes<'_>) -> Result<()> {
+        let &ReserveSlots { rows, buckets, start: starts, active: flags, faults, .. } = self.op;
+        let (outputs, flag_bytes, list) =
+            (self.outputs(), self.op.active_bytes.into(), self.lists[0]);
+        let start =
+            kernels::Start { outputs, rows, starts, flags, flag_bytes, buckets, list, faults };
+        // SAFETY: the operation's arrays, and its scratch.
+        unsafe {
+            passes.zero(self.cells.address, CELL_BYTES * u64::from(self.cells.count))?;
+            passes.launch(&[], groups_for(rows), &start)
+        }
+    }
+
+    /// Runs up to `most` rounds.
+    unsafe fn run_window(&mut self, passes: &mut Passes<'_>, most: u32) -> Result<()> {
+        let &mut Self { op, buckets, cells, lists: [list, next_list], round: first_round, .. } =
+            self;
+        let countable = 1 << (u32::BITS - cells.row_bits);
+        let rounds =
+            most.min(countable).min(WINDOW_SLOTS / op.bucket_size).min(op.max_probes - first_round);
+        let bid = kernels::Bid { buckets, cells, list, next_list, first_round, rounds };
+        let (outputs, fill, occupancy) = (self.outputs(), op.fill, op.occupancy);
+        let award = kernels::Award { outputs, cells, list, fill, occupancy };
+        // SAFETY: as in `start`.
+        unsafe {
+            passes.zero(next_list, 4)?;
+            passes.launch_grid(&[], long_threads(passes, self.waiting.into(), rounds), &bid)?;
+            passes.launch(&[], groups_for(self.waiting.into()), &award)?;
+        }
+        self.lists.reverse();
+        self.pass(rounds);
+        Ok(())
+    }
+
+    fn pass(&mut self, rounds: u32) {
+        self.round += rounds;
+        self.probes += u64::from(self.waiting) * u64::from(rounds);
+    }
+
+    /// Waits for the number of rows that are left, and tells whether that has fallen.
+    unsafe fn recount(&mut self, passes: &Passes<'_>) -> Result<bool> {
+        // SAFETY: the list's length.
+        let waiting = unsafe { passes.read(self.lists[0])? };
+        Ok(waiting < std::mem::replace(&mut self.waiting, waiting))
+    }
+
+    /// Looking at every bucket is put off until the probes have cost as much.
+    unsafe fn survey_if_due(&mut self, passes: &mut Passes<'_>) -> Result<()> {
+        let count = u64::from(self.op.buckets);
+        if self.probes < count / 4 {
+            return Ok(());
+        }
+        (self.probes, self.buckets.open_cycles) = (0, self.open_cycles);
+        let survey = kernels::Survey { buckets: self.buckets, list: self.lists[0] };
+        // SAFETY: as in `start`.
+        unsafe {
+            passes.zero(self.open_cycles, cycle_bytes(self.op))?;
+            passes.launch(&[], groups_for(count), &survey)
+        }
+    }
+
+    /// Goes on to the first round in which a row meets a free slot. It looks no further than to twice
+    /// the rounds so far, and never passes the last.
+    unsafe fn skip_idle_rounds(&mut self, passes: &mut Passes<'_>) -> Result<()> {
+        let &mut Self { buckets, lists: [list, _], soonest, round: first_round, .. } = self;
+        let end_round = (2 * first_round).min(self.op.max_probes - 1);
+        let scout = kernels::Scout { buckets, list, soonest, first_round, end_round };
+        let stretches = (end_round - first_round).div_ceil(SCOUT_ROUNDS);
+        let grid =
+            long_threads(passes, u64::from(self.waiting) * u64::from(stretches), SCOUT_ROUNDS);
+        // SAFETY: as in `start`.
+        let found: u32 = unsafe {
+            passes.zero(soonest, 4)?;
+            passes.launch_grid(&[], grid, &scout)?;
+            passes.read(soonest)?
+        };
+        self.pass(end_round.min(!found) - first_round);
+        Ok(())
+    }
+}
+
+/// A bit per bucket, in whole words.
+fn cycle_bytes(op: &ReserveSlots) -> u64 {
+    4 * u64::from(op.buckets.div_ceil(32))
+}
+
+/// Launches of threads that may each try `rounds` buckets, short enough for a watchdog.
+fn long_threads(passes: &Passes<'_>, threads: u64, rounds: u32) -> Grid {
+    let launch_groups = (passes.device.sizes.groups / rounds).max(8);
+    Grid { launch_groups, ..Grid::of(groups_for(threads)) }
+}

@@ -1,0 +1,18 @@
+// A list of rows is its length, and then a word for each, in any order.
+
+// An entry that holds nothing.
+#define VACANT (~0u)
+
+FN u64 list_length(u64 list) { return u64(load_u32(list)); }
+FN u64 entry_at(u64 list, u64 index) { return list + 4u + 4u * index; }
+
+// A cell stands for one slot: | its bucket + 1 | its slot + 1 | the best bid for it | unused |
+FN u64 cell_at(u64 cells, u32 cell) { return cells + u64(cell) * CELL_BYTES; }
+#define CELL_SLOT 4u
+#define CELL_BID 8u
+
+// A bid is the complement of a round, counted within the window, above a row. So the greater bid is
+// the one that the rounds would serve first, and none is zero.
+FN u32 bid_of(u32 round, u32 row, u32 row_bits) { return ~(u32(u64(round) << row_bits) | row); }
+FN u32 round_of(u32 bid, u32 row_bits) { return u32(u64(~bid) >> row_bits); }
+FN u32 row_of(u32 bid, u32 row_bits) { return ~bid & (~0u >> (32u - row_bits)); }
