@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use hashaccel::raw::{RawFind, RawInsert, RawTable};
+use hashaccel::raw::{RawFind, RawInsert, RawKeys, RawTable, Schema};
 use hashaccel::{Device, OnDuplicate, TableOptions};
 use hashaccel_conformance::{Guarded, Outcome, same_rows};
 use hashaccel_core::DType;
@@ -155,8 +155,11 @@ impl Case {
         } else {
             (TableKind::MAP, self.width)
         };
-        let table =
-            RawTable::new(device.as_ref(), kind, self.width as u64, value_bytes as u64, options)?;
+        let table = RawTable::new(
+            device.as_ref(),
+            Schema::new(kind, self.width as u64, value_bytes as u64),
+            options,
+        )?;
 
         let batch = self.batch();
         let mut job = Ours {
@@ -197,7 +200,13 @@ impl Ours {
         let ids = is_index.then(|| (self.out.raw(), DType::I64));
         let options = RawInsert { on_duplicate, ids, ..Default::default() };
         // SAFETY: guarded arrays may be written.
-        unsafe { self.table.insert(keys.raw(), (!is_index).then(|| values.raw()), options)? };
+        unsafe {
+            self.table.insert(
+                RawKeys::array(keys.raw(), self.case.width as u64),
+                (!is_index).then(|| values.raw()),
+                options,
+            )?
+        };
         Ok(self.device.wait()?)
     }
 
@@ -209,7 +218,9 @@ impl Ours {
     fn find(&self) -> Outcome {
         let options = RawFind { values: Some(self.out.raw()), ..Default::default() };
         // SAFETY: guarded arrays may be written.
-        unsafe { self.table.find(self.timed[0].raw(), options)? };
+        unsafe {
+            self.table.find(RawKeys::array(self.timed[0].raw(), self.case.width as u64), options)?
+        };
         Ok(self.device.wait()?)
     }
 }

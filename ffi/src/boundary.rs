@@ -27,6 +27,10 @@ pub const HASHACCEL_UNAVAILABLE: hashaccel_status = 5;
 pub const HASHACCEL_DEVICE_FAILED: hashaccel_status = 6;
 /// A fault in hashaccel or in a plugin.
 pub const HASHACCEL_INTERNAL: hashaccel_status = 7;
+/// A file could not be read or written.
+pub const HASHACCEL_IO: hashaccel_status = 8;
+/// A file is not a snapshot, or not as it was saved.
+pub const HASHACCEL_DAMAGED: hashaccel_status = 9;
 
 const _: () = assert!(
     HASHACCEL_INVALID_ARGUMENT == ErrorKind::InvalidArgument as i32
@@ -36,6 +40,8 @@ const _: () = assert!(
         && HASHACCEL_UNAVAILABLE == ErrorKind::Unavailable as i32
         && HASHACCEL_DEVICE_FAILED == ErrorKind::DeviceFailed as i32
         && HASHACCEL_INTERNAL == ErrorKind::Internal as i32
+        && HASHACCEL_IO == ErrorKind::Io as i32
+        && HASHACCEL_DAMAGED == ErrorKind::Damaged as i32
 );
 
 thread_local! {
@@ -148,6 +154,17 @@ pub fn check_flags(name: &str, flags: u32, reserved: u32, known: u32) -> Result<
         "{name}.flags is {flags:#x}; this release knows {known:#x}"
     );
     Ok(())
+}
+
+/// Gives a number to a caller who wants it.
+///
+/// # Safety
+/// `out` is null or writable.
+pub unsafe fn give(out: *mut u64, number: u64) {
+    if !out.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { out.write_unaligned(number) };
+    }
 }
 
 /// The body of a function that makes a handle.

@@ -43,6 +43,9 @@ pub trait Place: Copy + Sealed {
 
     #[doc(hidden)]
     fn as_sink<T: Element>(array: &mut Self::Array<T>) -> RawArray<'_>;
+
+    #[doc(hidden)]
+    fn truncate<T: Element>(array: &mut Self::Array<T>, len: usize);
 }
 
 /// Host memory: results are `Vec`s.
@@ -64,6 +67,10 @@ impl Place for Host {
     fn as_sink<T: Element>(array: &mut Vec<T>) -> RawArray<'_> {
         Sink::into_raw(array)
     }
+
+    fn truncate<T: Element>(array: &mut Vec<T>, len: usize) {
+        array.truncate(len);
+    }
 }
 
 impl Sealed for OnDevice {}
@@ -76,6 +83,10 @@ impl Place for OnDevice {
 
     fn as_sink<T: Element>(array: &mut Buffer<T>) -> RawArray<'_> {
         Sink::into_raw(array)
+    }
+
+    fn truncate<T: Element>(array: &mut Buffer<T>, len: usize) {
+        array.truncate(len);
     }
 }
 

@@ -68,6 +68,10 @@ impl<T: Element> Buffer<T> {
         Ok(Self { memory, stream: stream.clone(), len, element: PhantomData })
     }
 
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.len

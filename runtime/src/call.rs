@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU32;
 
 use hashaccel_core::{Address, Result, ensure};
+use smallvec::SmallVec;
 
 use crate::Stream;
 use crate::array::RawArray;
@@ -21,7 +22,8 @@ type Return<'a> = Box<dyn FnOnce(&Stream) -> Result<()> + 'a>;
 
 pub struct Call<'a> {
     stream: &'a Stream,
-    arrays: Vec<(&'static str, RawArray<'a>, Access)>,
+    /// Inline, so that a table's call on device arrays allocates nothing.
+    arrays: SmallVec<[(&'static str, RawArray<'a>, Access); 16]>,
     /// Whether any array is the host's, so that the call waits and reports its own faults.
     waits: bool,
     staged: Vec<Allocation>,
@@ -30,7 +32,13 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(stream: &'a Stream) -> Self {
-        Self { stream, arrays: Vec::new(), waits: false, staged: Vec::new(), returns: Vec::new() }
+        Self {
+            stream,
+            arrays: SmallVec::new(),
+            waits: false,
+            staged: Vec::new(),
+            returns: Vec::new(),
+        }
     }
 
     pub fn stream(&self) -> &'a Stream {
@@ -61,6 +69,33 @@ impl<'a> Call<'a> {
             // SAFETY: both ends span `bytes`, and an output may be written.
             unsafe { stream.download(host as *mut u8, device, bytes) }
         })
+    }
+
+    /// The same for an array that is both read and written.
+    pub fn updated(
+        &mut self,
+        name: &'static str,
+        array: RawArray<'a>,
+        alignment: u64,
+    ) -> Result<Address> {
+        let device = self.array(name, array, Access::Write, alignment)?;
+        if device != 0 && self.must_stage(&array) {
+            // SAFETY: both ends span the array's bytes.
+            unsafe { self.stream.upload(device, array.address as *const u8, array.bytes)? };
+        }
+        Ok(device)
+    }
+
+    /// Refuses an array now that [`admit`](Self::admit) would refuse later.
+    pub fn check(
+        &mut self,
+        name: &'static str,
+        array: RawArray<'a>,
+        access: Access,
+        alignment: u64,
+    ) -> Result<()> {
+        let admitted = self.arrays.len();
+        self.admit(name, array, access, alignment).map(|()| self.arrays.truncate(admitted))
     }
 
     /// Checks an array's device and alignment, and that it and the call's outputs do not overlap.
@@ -157,7 +192,8 @@ impl<'a> Call<'a> {
         self.returns.into_iter().try_for_each(|bring_back| bring_back(self.stream))
     }
 
-    fn allocate(&mut self, bytes: u64) -> Result<Address> {
+    /// Device memory, for the length of the call.
+    pub fn allocate(&mut self, bytes: u64) -> Result<Address> {
         let memory = Allocation::new(self.stream.driver(), bytes)?;
         let address = memory.address;
         self.staged.push(memory);

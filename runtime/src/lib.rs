@@ -13,7 +13,8 @@
 //! # Ok::<(), hashaccel::Error>(())
 //! ```
 //!
-//! - Tables: [`Set`], [`Map`] and [`Index`].
+//! - Tables: [`Set`], [`Map`] and [`Index`]; and [`group`], [`join`], [`partition`] and
+//!   [`reserve_slots`].
 //! - Attention: [`Attention`] over [`Tensor`]s, with a [`Mask`] or its [`Plan`], and a [`Bias`].
 //! - Arrays: every call takes host slices, and then waits for its result; or [`Buffer`]s, and then
 //!   only queues work on a [`Stream`]. Results are of the kind that came in.
@@ -34,9 +35,14 @@ pub use attention::{Attention, Bias, Flag, Float, Mask, Offset, Plan, Tensor, Te
 pub use buffer::{Buffer, Slice, SliceMut};
 pub use device::{Backends, Device, DeviceKind, Listing, devices};
 pub use half::{bf16, f16};
-pub use hashaccel_core::{Error, ErrorKind, Result};
+pub use hashaccel_core::{DType, Error, ErrorKind, Result};
 pub use stream::Stream;
-pub use table::{Find, Index, Insert, Map, OnDuplicate, RowMask, Set, TableOptions};
+pub use table::{
+    Batches, Buckets, Columns, Erase, Find, Grouping, Groups, Index, Insert, JoinKind, JoinOptions,
+    JoinTable, Keys, KeysOf, Map, Matches, OnDuplicate, Probe, Reservation, RowMask, Set, SlotFlag,
+    Slots, TableOptions, TableStatistics, group, group_with, join, join_count, partition,
+    partition_with, reserve_slots, reserve_slots_with,
+};
 
 /// The interface under the typed one, where widths and types are chosen at run time.
 ///
@@ -46,7 +52,10 @@ pub mod raw {
     pub use crate::array::RawArray;
     pub use crate::attention::{Masking, RawAttention, RawMask, RawOffset, RawTensor};
     pub use crate::buffer::{read, write};
-    pub use crate::table::{RawFind, RawInsert, RawTable};
+    pub use crate::table::{
+        RawColumn, RawErase, RawExport, RawFind, RawGrouping, RawInsert, RawKeys, RawMatches,
+        RawSlots, RawTable, Schema, raw_group as group, raw_reserve_slots as reserve_slots,
+    };
 }
 
 mod sealed {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Upload, Zero, fault};
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::Device;
 use crate::device::driver::{Allocation, Driver};
@@ -31,14 +31,16 @@ pub(crate) struct Queue {
     may_have_faults: AtomicBool,
     /// Shared while such a call is submitted, so that none falls between reading and clearing.
     submitting: RwLock<()>,
+    /// Reserved for the rows that calls pack. It is locked before `submitting`, and before a table.
+    packing: Mutex<Option<Allocation>>,
 }
 
 impl Queue {
     /// Takes ownership of a stream's handle.
     pub fn new(driver: Arc<Driver>, handle: Handle) -> Result<Arc<Self>> {
         let faults = Allocation::new(&driver, 4).inspect_err(|_| destroy(&driver, handle))?;
-        let (may_have_faults, submitting) = Default::default();
-        let queue = Arc::new(Self { driver, handle, faults, may_have_faults, submitting });
+        let (may_have_faults, submitting, packing) = Default::default();
+        let queue = Arc::new(Self { driver, handle, faults, may_have_faults, submitting, packing });
         // SAFETY: the word is the queue's own.
         unsafe { Stream { queue: queue.clone() }.zero(queue.faults.address, 4)? };
         Ok(queue)
@@ -93,6 +95,10 @@ impl Stream {
     pub(crate) fn finish(&self) -> Result<()> {
         // SAFETY: the queue owns the stream.
         unsafe { self.driver().wait(self.queue.handle) }
+    }
+
+    pub(crate) fn packing(&self) -> MutexGuard<'_, Option<Allocation>> {
+        self.queue.packing.lock()
     }
 
     pub(crate) fn driver(&self) -> &Arc<Driver> {
@@ -152,7 +158,8 @@ impl Stream {
 
 /// The error for a word of fault bits. Bad input outranks a full table, and the message has both.
 pub(crate) fn report(faults: u32) -> Result<()> {
-    const TEXTS: [(u32, &str); 3] = [
+    const TEXTS: &[(u32, &str)] = &[
+        (fault::START_BUCKET, "a start bucket was out of range, and its row counted as not active"),
         (fault::Q_LENGTH, "an entry of q_lengths was not in 0..=queries, and counted as 0"),
         (fault::KV_LENGTH, "an entry of kv_lengths was not in 0..=keys, and counted as 0"),
         (fault::TABLE_FULL, "a fixed table is full; reserve more, and send the refused rows again"),

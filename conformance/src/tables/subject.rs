@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fastrand::Rng;
-use hashaccel::raw::{RawFind, RawInsert, RawTable};
+use hashaccel::raw::{RawFind, RawInsert, RawKeys, RawTable, Schema};
 use hashaccel::{Device, ErrorKind, OnDuplicate, RowMask, TableOptions};
 use hashaccel_core::DType;
 use hashaccel_core::op::TableKind;
@@ -86,7 +86,11 @@ impl Subject {
         seed: u64,
     ) -> Outcome<Self> {
         let (key_bytes, value_bytes) = (shape.key_bytes as u64, shape.value_bytes as u64);
-        let table = RawTable::new(device.as_ref(), shape.kind, key_bytes, value_bytes, options)?;
+        let table = RawTable::new(
+            device.as_ref(),
+            Schema::new(shape.kind, key_bytes, value_bytes),
+            options,
+        )?;
         let random = Rng::with_seed(seed << 8 ^ key_bytes << 4 ^ value_bytes ^ shape.kind.0 as u64);
         Ok(Self {
             device: device.clone(),
@@ -158,12 +162,17 @@ impl Subject {
             on_duplicate: rows.on_duplicate,
             new: new.as_ref().map(Guarded::raw),
             refused: refused.as_ref().map(Guarded::raw),
+            won: None,
             ids: ids.as_ref().map(|ids| (ids.raw(), call.id_type())),
             stream: None,
         };
         // SAFETY: guarded arrays may be written.
         let mut result = unsafe {
-            self.table.insert(key_array.raw(), value_array.as_ref().map(Guarded::raw), options)
+            self.table.insert(
+                RawKeys::array(key_array.raw(), key_bytes as u64),
+                value_array.as_ref().map(Guarded::raw),
+                options,
+            )
         };
         if call.place == Place::Device {
             result?;
@@ -247,7 +256,7 @@ impl Subject {
             stream: None,
         };
         // SAFETY: guarded arrays may be written.
-        unsafe { self.table.find(key_array.raw(), options)? };
+        unsafe { self.table.find(RawKeys::array(key_array.raw(), key_bytes as u64), options)? };
         key_array.check_unchanged("keys")?;
 
         let stored = |row: usize| self.model.get(&keys[row]).filter(|_| rows.keeps(row));

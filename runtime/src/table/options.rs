@@ -1,10 +1,11 @@
 //! The optional parts of making and using a table.
 
+use std::marker::PhantomData;
+
 use bytemuck::Pod;
 
-use super::{RawFind, RawInsert};
-use crate::array::RawArray;
-use crate::{Id, Sink, Source, Stream};
+use super::{RawErase, RawFind, RawInsert};
+use crate::{DType, Id, RowMask, Sink, Stream};
 
 /// How to make a table. By default it is empty, grows, and draws its own seed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,6 +16,8 @@ pub struct TableOptions {
     pub(crate) load: Option<f64>,
     pub(crate) seed: Option<u64>,
     pub(crate) constant_hash: bool,
+    pub(crate) key_type: Option<DType>,
+    pub(crate) value_type: Option<DType>,
 }
 
 impl TableOptions {
@@ -45,6 +48,17 @@ impl TableOptions {
         Self { seed: Some(seed), ..self }
     }
 
+    /// The type of the numbers in a key, for snapshots. It is known for a number or an array of them,
+    /// and for anything else it is bytes by default.
+    pub fn key_type(self, dtype: DType) -> Self {
+        Self { key_type: Some(dtype), ..self }
+    }
+
+    /// The same for a map's values. With it, a value that wraps a number can be summed.
+    pub fn value_type(self, dtype: DType) -> Self {
+        Self { value_type: Some(dtype), ..self }
+    }
+
     /// Every key gets this hash, so that tests can force collisions.
     #[doc(hidden)]
     pub fn constant_hash(self, hash: u64) -> Self {
@@ -53,6 +67,9 @@ impl TableOptions {
 }
 
 /// What a row does to a key that is already there, from its batch or before.
+///
+/// All but the first two are for maps. `Sum`, `Min` and `Max` need a value that is one 32- or 64-bit
+/// integer or float, and `Count` an integer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OnDuplicate {
@@ -62,39 +79,17 @@ pub enum OnDuplicate {
     /// Nothing, and it is unspecified which row of a new key is the one reported and stored, which
     /// can be faster. An [`Index`](crate::Index) takes it as `First`, since its ids depend on order.
     Any,
-}
-
-/// The rows of a batch that take part. A `bool` per row converts into one.
-///
-/// A masked row changes nothing, and reports not new, not found, value zero and id -1.
-#[derive(Clone, Copy, Debug)]
-pub struct RowMask<'a> {
-    pub(crate) array: RawArray<'a>,
-    /// For a bitmap, the bit of row 0.
-    pub(crate) first_bit: Option<u64>,
-}
-
-impl<'a> RowMask<'a> {
-    /// A byte per row, which takes part unless its byte is zero.
-    pub fn bytes(bytes: impl Source<'a, u8>) -> Self {
-        Self::from_raw(bytes.into_raw(), None)
-    }
-
-    /// An Arrow validity bitmap: row `i` takes part if bit `first_bit + i` is set, lowest bit first.
-    pub fn bitmap(bits: impl Source<'a, u8>, first_bit: u64) -> Self {
-        Self::from_raw(bits.into_raw(), Some(first_bit))
-    }
-
-    #[doc(hidden)]
-    pub fn from_raw(array: RawArray<'a>, first_bit: Option<u64>) -> Self {
-        Self { array, first_bit }
-    }
-}
-
-impl<'a, S: Source<'a, bool>> From<S> for RowMask<'a> {
-    fn from(keep: S) -> Self {
-        Self::from_raw(keep.into_raw(), None)
-    }
+    /// Replaces the value.
+    Last,
+    /// Adds to the value. Integers wrap. A float sum of n terms is within n·ε·Σ|x| of exact, and on
+    /// one device the same batches give the same bits, whatever the seed and the threads.
+    Sum,
+    /// Keeps the lesser value. -0 is less than +0, and any number replaces a NaN.
+    Min,
+    /// Keeps the greater value. +0 is greater than -0, and any number replaces a NaN.
+    Max,
+    /// Adds one, and takes no values: see [`Map::count`](crate::Map::count).
+    Count,
 }
 
 /// The options and outputs of `insert_with`. Each output has an element per row.
@@ -126,6 +121,12 @@ impl<'a> Insert<'a> {
     /// Output: whether a full, fixed table refused the row. All rows of a key share one fate.
     pub fn refused(self, refused: impl Sink<'a, bool>) -> Self {
         Self(RawInsert { refused: Some(refused.into_raw()), ..self.0 })
+    }
+
+    /// Output, for [`Min`](OnDuplicate::Min) and [`Max`](OnDuplicate::Max): for each key that the
+    /// batch added or improved, the first row with its final value.
+    pub fn won(self, won: impl Sink<'a, bool>) -> Self {
+        Self(RawInsert { won: Some(won.into_raw()), ..self.0 })
     }
 
     /// Output, for an [`Index`](crate::Index): the row's id, or -1 if it was masked or refused.
@@ -194,5 +195,50 @@ impl<'a> Find<'a> {
     /// The id for a key that is not there, in place of -1. A masked row still gets -1.
     pub fn missing_id(self, id: i64) -> Self {
         Self { raw: RawFind { missing_id: Some(id), ..self.raw }, ..self }
+    }
+}
+
+/// The options and outputs of an erase in a table with values `V`. Each output has an element per row.
+#[derive(Debug)]
+#[must_use]
+pub struct Erase<'a, V = ()>(pub(super) RawErase<'a>, PhantomData<V>);
+
+impl<V> Default for Erase<'_, V> {
+    fn default() -> Self {
+        Self(RawErase::default(), PhantomData)
+    }
+}
+
+impl<'a, V: Pod> Erase<'a, V> {
+    /// Every row, and no outputs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only these rows take part.
+    pub fn mask(self, mask: impl Into<RowMask<'a>>) -> Self {
+        Self(RawErase { mask: Some(mask.into()), ..self.0 }, PhantomData)
+    }
+
+    /// Output: whether the row removed its key. Of the rows with one key, the first does.
+    pub fn erased(self, erased: impl Sink<'a, bool>) -> Self {
+        Self(RawErase { erased: Some(erased.into_raw()), ..self.0 }, PhantomData)
+    }
+
+    /// Output, for a [`Map`](crate::Map): the value that the row removed, or zero.
+    pub fn values(self, values: impl Sink<'a, V>) -> Self {
+        Self(RawErase { values: Some(values.into_raw()), ..self.0 }, PhantomData)
+    }
+
+    /// Runs on this stream, in place of the one that the table was made with.
+    pub fn stream(self, stream: &'a Stream) -> Self {
+        Self(RawErase { stream: Some(stream), ..self.0 }, PhantomData)
+    }
+}
+
+impl<'a> Erase<'a> {
+    /// Output, for an [`Index`](crate::Index): the id that the row freed, or -1.
+    pub fn ids<I: Id>(self, ids: impl Sink<'a, I>) -> Self {
+        Self(RawErase { ids: Some((ids.into_raw(), I::DTYPE)), ..self.0 }, PhantomData)
     }
 }
