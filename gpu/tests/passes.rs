@@ -5,6 +5,7 @@
 mod launcher;
 mod masks;
 mod rig;
+mod rows;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,11 @@ use crate::masks::{
     launches_grow_with_the_speed,
 };
 use crate::rig::{Rig, SEEN, Seen};
+use crate::rows::{
+    idle_rounds_take_few_launches,
+    pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
+    slots_wait_only_past_1024_probes_and_then_once_at_an_ordinary_load,
+};
 
 fn main() -> ExitCode {
     macro_rules! trials {
@@ -31,6 +37,9 @@ fn main() -> ExitCode {
         failed_growth_restores_every_byte,
         a_kernel_that_fails_to_load_leaves_the_table_alone,
         a_kernel_that_fails_to_load_leaves_the_plan_alone,
+        idle_rounds_take_few_launches,
+        pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
+        slots_wait_only_past_1024_probes_and_then_once_at_an_ordinary_load,
         launches_follow_the_reach_of_a_mask,
         launches_grow_with_the_speed,
         every_speed_gives_the_same_bits,

@@ -7,6 +7,8 @@ mod join;
 mod pack;
 mod shards;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::slice;

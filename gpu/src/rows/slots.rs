@@ -67,7 +67,7 @@ impl<'a> Reservation<'a> {
         passes.prepare::<kernels::Scout>(&[])?;
         let (waiting, slots) = (op.rows as u32, u64::from(op.buckets) * u64::from(op.bucket_size));
         let count = u32::try_from(2 * op.rows.min(slots)).unwrap_or(u32::MAX);
-        let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), 4 + 4 * op.rows);
+        let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), 8 + 8 * op.rows.div_ceil(2));
         let address = passes.scratch(cell_bytes + 2 * list_bytes + 4 + cycle_bytes(op))?;
         let soonest = address + cell_bytes + 2 * list_bytes;
         Ok(Self {
@@ -120,7 +120,7 @@ impl<'a> Reservation<'a> {
         let award = kernels::Award { outputs, cells, list, fill, occupancy };
         // SAFETY: as in `start`.
         unsafe {
-            passes.zero(next_list, 4)?;
+            passes.zero(next_list, 8)?;
             passes.launch_grid(&[], long_threads(passes, self.waiting.into(), rounds), &bid)?;
             passes.launch(&[], groups_for(self.waiting.into()), &award)?;
         }
@@ -137,7 +137,7 @@ impl<'a> Reservation<'a> {
     /// Waits for the number of rows that are left, and tells whether that has fallen.
     unsafe fn recount(&mut self, passes: &Passes<'_>) -> Result<bool> {
         // SAFETY: the list's length.
-        let waiting = unsafe { passes.read(self.lists[0])? };
+        let waiting = unsafe { passes.read::<u64>(self.lists[0])? } as u32;
         Ok(waiting < std::mem::replace(&mut self.waiting, waiting))
     }
 

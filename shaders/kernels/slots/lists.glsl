@@ -1,10 +1,10 @@
-// A list of rows is its length, and then a word for each, in any order.
+// A list of rows is its length as a `u64`, and then a word for each row, in any order.
 
 // An entry that holds nothing.
 #define VACANT (~0u)
 
-FN u64 list_length(u64 list) { return u64(load_u32(list)); }
-FN u64 entry_at(u64 list, u64 index) { return list + 4u + 4u * index; }
+FN u64 list_length(u64 list) { return load_u64(list); }
+FN u64 entry_at(u64 list, u64 index) { return list + 8u + 4u * index; }
 
 // A cell stands for one slot: | its bucket + 1 | its slot + 1 | the best bid for it | unused |
 FN u64 cell_at(u64 cells, u32 cell) { return cells + u64(cell) * CELL_BYTES; }

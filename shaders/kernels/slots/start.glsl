@@ -6,7 +6,7 @@ KERNEL {
     store_flags(args.outputs.placed + first, u32(min(args.rows - first, u64(THREADS))), false);
   }
   if (row >= args.rows) return;
-  if (row == u64(0)) store_u32(args.list, u32(args.rows));
+  if (row == u64(0)) store_u64(args.list, args.rows);
   u32 start = load_u32(args.starts + 4u * row);
   store_number(args.outputs.bucket, 4u, row, u64(start));
   store_number(args.outputs.slot, 4u, row, u64(0));
