@@ -232,10 +232,12 @@ fn at_least(memory: &mut Option<Memory>, device: &Arc<Device>, bytes: u64) -> Re
     memory.take_if(|memory| memory.bytes < bytes);
     match memory {
         Some(memory) => Ok(memory.address),
-        None => {
-            // Up to a quarter more, so that batches which creep up in size seldom allocate.
-            let bytes = bytes.next_multiple_of(bytes.next_power_of_two().div_ceil(8));
-            Ok(memory.insert(device.allocate(bytes)?).address)
-        }
+        None => Ok(memory.insert(device.allocate(scratch_size(bytes))?).address),
     }
+}
+
+/// What is allocated for so much scratch: up to a quarter more, so that batches which creep up in
+/// size seldom allocate.
+pub fn scratch_size(bytes: u64) -> u64 {
+    bytes.next_multiple_of(bytes.next_power_of_two().div_ceil(8).max(16))
 }

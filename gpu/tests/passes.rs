@@ -6,21 +6,20 @@ mod launcher;
 mod masks;
 mod rig;
 mod rows;
+mod tables;
 
 use std::process::ExitCode;
 
 use bytemuck::cast_slice;
-use hashaccel_core::ErrorKind;
 use hashaccel_core::op::{CreateTable, Find, Insert, OnDuplicate, Op, TableKind};
 use hashaccel_core::table::{BUCKET_BYTES, Probe, Table};
-use hashaccel_shaders::table as kernels;
 
 use crate::masks::{
     a_kernel_that_fails_to_load_leaves_the_plan_alone, comparing_segments_is_cut_into_launches,
     every_speed_gives_the_same_bits, launches_follow_the_reach_of_a_mask,
     launches_grow_with_the_speed,
 };
-use crate::rig::{Rig, SEEN, Seen};
+use crate::rig::{Rig, SEEN};
 use crate::rows::{
     idle_rounds_take_few_launches,
     pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
@@ -33,9 +32,7 @@ fn main() -> ExitCode {
             vec![$(launcher::trial(stringify!($test), "vulkan", Rig::open, |rig| $test(&rig))),*]
         };
     }
-    let trials = trials![
-        failed_growth_restores_every_byte,
-        a_kernel_that_fails_to_load_leaves_the_table_alone,
+    let mut trials = trials![
         a_kernel_that_fails_to_load_leaves_the_plan_alone,
         idle_rounds_take_few_launches,
         pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
@@ -49,60 +46,8 @@ fn main() -> ExitCode {
         a_stream_waits_only_for_the_users_that_it_conflicts_with,
         the_longest_probe_is_answered_or_reported
     ];
+    trials.extend(tables::trials());
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
-}
-
-fn failed_growth_restores_every_byte(rig: &Rig) {
-    // In chunks of 4001 rows: two that fit, then one growth, and another.
-    let keys: Vec<u64> = (0..9000).map(|row| row % 1900).chain(1900..9000).collect();
-    for (key_bytes, value_bytes) in [(4, 4), (4, 8), (8, 4), (8, 8)] {
-        // Some keys have an empty low word, and some an empty high word.
-        let spread = |key: &u64| (key << (32 * (key % 2 * (key_bytes as u64 / 8)))).to_le_bytes();
-        let bytes: Vec<u8> =
-            keys.iter().flat_map(|key| spread(key)[..key_bytes].to_vec()).collect();
-        let (kind, key_bytes) = (TableKind::MAP, key_bytes as u32);
-        let create = CreateTable { kind, key_bytes, value_bytes, ..Default::default() };
-        let table = rig.table(CreateTable { capacity: 2000, load: 0.95, ..create });
-        let values = rig.array(cast_slice(&keys));
-        let batch = Insert { table, values, keys: rig.array(&bytes), ..rig.insert(keys.len()) };
-        rig.submit(0, Op::Insert(&mut Insert { rows: 1500, ..batch })).unwrap();
-        let before = (rig.status(table), rig.bytes(table).bytes);
-
-        let mut failures = 0;
-        loop {
-            SEEN.set(Seen { most_allocations: Some(failures), ..Seen::default() });
-            let inserted = rig.submit(0, Op::Insert(&mut { batch }));
-            SEEN.take();
-            let Err(error) = inserted else { break };
-            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-            assert!((rig.status(table), rig.bytes(table).bytes) == before, "failure {failures}");
-            failures += 1;
-        }
-        assert!(failures >= 3, "only {failures} allocations could fail");
-        assert_eq!(rig.status(table), (9000, 16_000));
-        let after = rig.bytes(table);
-        assert!((0..9000).all(|key| after.find(u64::from_le_bytes(spread(&key))).is_some()));
-    }
-}
-
-fn a_kernel_that_fails_to_load_leaves_the_table_alone(_: &Rig) {
-    let always = [&kernels::ELECT, &kernels::COUNT, &kernels::RANK, &kernels::PLACE];
-    let growing = [&always[..], &[&kernels::REHASH, &kernels::CHECKPOINT]].concat();
-    for (capacity, needed) in [(9000, &always[..]), (5000, &growing)] {
-        let rig = Rig::open().unwrap();
-        let keys = rig.array(cast_slice(&(0..9000).collect::<Vec<u32>>()));
-        let table = rig.table(CreateTable { capacity, ..set() });
-        let mut batch = Insert { table, keys, ..rig.insert(9000) };
-        let before = (rig.status(table), rig.bytes(table).bytes);
-        for kernel in needed {
-            SEEN.set(Seen { broken_kernel: Some(kernel.name), ..Seen::default() });
-            rig.submit(0, Op::Insert(&mut batch)).unwrap_err();
-            assert_eq!(SEEN.take().launches, [], "{}", kernel.name);
-            assert!((rig.status(table), rig.bytes(table).bytes) == before, "{}", kernel.name);
-        }
-        rig.submit(0, Op::Insert(&mut batch)).unwrap();
-        assert_eq!(rig.status(table).0, 9000);
-    }
 }
 
 fn destroyed_readers_are_released_and_still_followed(rig: &Rig) {

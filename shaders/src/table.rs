@@ -4,19 +4,24 @@
 //! row. The first row of each new key is its *winner*. Winners are numbered in row order, so ids and
 //! refusals do not depend on which thread runs first, and they are distinct, so placing them needs no
 //! atomic that is as wide as a key.
+//!
+//! [`ELECT`] can instead choose a winner for each key that is already stored. That row then erases
+//! the key in [`REMOVE`], or stands for it in [`GATHER`] and [`COMMIT`], which change its value.
+
+mod arguments;
 
 use std::mem::offset_of;
 
+pub use arguments::*;
 use bytemuck::{Pod, Zeroable};
-use hashaccel_core::Address;
-use hashaccel_core::op::{RowMask, fault};
+use hashaccel_core::op::{OnDuplicate, RowMask, fault};
 use hashaccel_core::table::{
     BUCKET_BYTES, FAR_MULTIPLIER, FAR_PROBES, Hasher, MARK_SHIFT, NEAR_PROBES, PAGE_BUCKETS,
-    PAGE_PROBES, STEP_SHIFT,
+    PAGE_PROBES, STEP_SHIFT, Spec,
 };
 
 use crate::THREADS;
-use crate::declare::{Shared, constants, mirror, shared};
+use crate::declare::{Shared, constants};
 use crate::kernel::kernels;
 
 /// A chunk has fewer than `1 << CHUNK_BITS` rows, which leaves room for a tag beside a row's number.
@@ -38,190 +43,108 @@ pub struct Block {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Summary {
-    /// The length before it, which is also its first new id.
+    /// The length before it, which is also its first new id unless some are free below that.
     pub before: u64,
     /// The new keys that were not refused.
     pub taken: u64,
+    /// Whether the first pass of [`PLACE`] left keys for the second.
+    defers: u32,
+    unused: [u32; 3],
 }
 
-mirror! {
-    Hasher as Hasher { seed: u64, multiplier: u64, constant: u64 }
-    RowMask as RowMask { address: u64, is_bitmap: u32, first_bit: u32 }
+/// What [`SURVEY`] adds up.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Findings {
+    /// The buckets that it takes to find every key.
+    pub hits: u64,
+    /// Those that the trial misses took.
+    pub misses: u64,
+    /// The most for any one key.
+    pub longest: u32,
+    /// One more than the highest id.
+    pub ids_end: u32,
 }
 
-shared! {
-    /// A table. The rest of its layout follows from the specialization constants.
-    struct Table {
-        /// Its first bucket.
-        address: Address,
-        /// Its hash.
-        hasher: Hasher,
-        /// As in its layout.
-        regions: u32,
-        /// As in its layout.
-        region_bits: u32,
-    }
+/// The rows that each thread of [`GATHER`] takes.
+pub const GATHER_TILES: u32 = 8;
 
-    /// The rows of one launch.
-    struct Chunk {
-        /// A key per row.
-        keys: Address,
-        /// How many there are.
-        rows: u32,
-        /// The bytes of each id or value that is written out: 4, 8, or 0 for none.
-        result_bytes: u32,
-    }
+/// Where the bitmap of live ids starts in a table's [`state`](Table::state).
+pub const LIVE_OFFSET: u64 = 16;
 
-    /// The arguments of [`FIND`].
-    struct Find {
-        /// The table.
-        table: Table,
-        /// The rows.
-        chunk: Chunk,
-        /// Those that take part.
-        mask: RowMask,
-        /// Output: values or ids.
-        results: Address,
-        /// The result of a miss.
-        missing: u64,
-        /// The result of a masked row.
-        masked: u64,
-        /// Output, or zero.
-        found: Address,
-    }
+/// The specialization constants of kernels that read every width from their arguments.
+pub const ANY_SHAPE: [u32; 1] = [0];
+const WIDE_SHAPE: u32 = 1;
 
-    /// The arguments of [`INSERT_ANY`].
-    struct InsertAny {
-        /// The table, which has room for every row.
-        table: Table,
-        /// The rows.
-        chunk: Chunk,
-        /// Those that take part.
-        mask: RowMask,
-        /// A map's values.
-        values: Address,
-        /// Output, or zero.
-        added: Address,
-        /// Output, or zero.
-        refused: Address,
-        /// The table's length, a `u64`.
-        len: Address,
-    }
-
-    /// The arguments of [`ELECT`].
-    struct Elect {
-        /// The table.
-        table: Table,
-        /// The rows.
-        chunk: Chunk,
-        /// Those that take part.
-        mask: RowMask,
-        /// Output: the ids of the rows whose key is not new.
-        results: Address,
-        /// The chunk's [`Summary`] and [`Block`]s.
-        summary: Address,
-        /// Zeroed `u32` seats.
-        election: Address,
-        /// How many, more than the rows.
-        seats: u64,
-    }
-
-    /// The arguments of [`COUNT`].
-    struct Count {
-        /// The chunk's [`Summary`] and [`Block`]s.
-        summary: Address,
-        /// The seats.
-        election: Address,
-        /// A zeroed `u32` for each workgroup of [`RANK`], to gather its blocks' winners.
-        totals: Address,
-        /// The chunk's rows.
-        rows: u64,
-    }
-
-    /// The arguments of [`RANK`].
-    struct Rank {
-        /// The chunk's [`Summary`] and [`Block`]s.
-        summary: Address,
-        /// What [`COUNT`] gathered.
-        totals: Address,
-        /// The number of blocks.
-        blocks: u64,
-        /// The table's length, a `u64`.
-        len: Address,
-        /// The length past which keys are refused.
-        limit: u64,
-        /// The word for faults.
-        faults: Address,
-    }
-
-    /// The arguments of [`PLACE`].
-    struct Place {
-        /// The table, which has room for the keys that were taken.
-        table: Table,
-        /// The rows.
-        chunk: Chunk,
-        /// The chunk's [`Summary`] and [`Block`]s.
-        summary: Address,
-        /// A map's values, or zero.
-        values: Address,
-        /// Output: the ids of the rows whose key is new.
-        results: Address,
-        /// Output, or zero.
-        added: Address,
-        /// Output, or zero.
-        refused: Address,
-        /// The word by which keys claim slots. There is a launch for each word of a key.
-        claim_word: u64,
-    }
-
-    /// The arguments of [`REHASH`].
-    struct Rehash {
-        /// The new table.
-        table: Table,
-        /// The old one.
-        old: Table,
-        /// The new table's length, to be set.
-        len: Address,
-        /// The old one's.
-        old_len: Address,
-        /// As in [`Place`].
-        claim_word: u64,
-    }
-
-    /// The arguments of [`CHECKPOINT`].
-    struct Checkpoint {
-        /// The table.
-        table: Table,
-        /// Eight bytes for every four buckets.
-        saved: Address,
-        /// 0 to save, or 1 to remove the keys that were added since.
-        restore: u64,
-    }
+/// The specialization constants of the other kernels. An inline table's is two digits: the words of
+/// a key, and of a payload.
+pub fn shape_of(spec: &Spec) -> [u32; 1] {
+    [if spec.is_wide() { WIDE_SHAPE } else { spec.key_bytes / 4 * 10 + spec.payload_bytes / 4 }]
 }
 
-/// The words of a key and of a payload.
-const WIDTHS: &[(&str, &[u32])] = &[("KEY_WORDS", &[1, 2]), ("PAYLOAD_WORDS", &[0, 1, 2])];
+type Specialized = &'static [(&'static str, &'static [u32])];
+const TUNED: Specialized = &[("SHAPE", &[WIDE_SHAPE, 10, 11, 12, 20, 21, 22])];
+const GENERAL: Specialized = &[("SHAPE", &ANY_SHAPE)];
+
+/// Defines kernels that work on buckets, whose files follow those that they all share.
+macro_rules! bucket_kernels {
+    ($($(#[$doc:meta])* $static:ident = $name:literal($arguments:ty), $shapes:expr, [$($file:literal),*];)*) => {
+        kernels! {$(
+            $(#[$doc])*
+            $static = $name($arguments), $shapes,
+                ["table/words", "table/layout", "table/buckets", $($file),*];
+        )*}
+    };
+}
+
+bucket_kernels! {
+    /// Looks rows up.
+    FIND = "table_find"(Find), TUNED, ["row_mask", "table/keys", "table/rows", "table/find"];
+    /// Inserts 4-byte keys in one pass, when any row of a key may win.
+    INSERT_ANY = "table_insert_any"(InsertAny), &[("SHAPE", &[10, 11, 12])],
+        ["row_mask", "table/keys", "table/rows", "table/length", "table/insert_any"];
+    /// Looks rows up, and finds a winner for each key that is missing, or for each that is stored.
+    ELECT = "table_elect"(Elect), TUNED,
+        ["row_mask", "table/keys", "table/rows", "table/blocks", "table/elect"];
+    /// Stores the winners, and writes what is left of the outputs.
+    PLACE = "table_place"(Place), TUNED,
+        ["table/keys", "table/rows", "table/blocks", "table/length", "table/place"];
+    /// Reduces the values of each key's rows.
+    GATHER = "table_gather"(Gather), GENERAL,
+        ["table/rows", "table/blocks", "table/sums", "table/reduction", "table/gather"];
+    /// Changes the values in the table.
+    COMMIT = "table_commit"(Commit), GENERAL,
+        ["table/rows", "table/blocks", "table/sums", "table/reduction", "table/commit"];
+    /// Takes `won` from the rows that a later chunk beat.
+    CONFIRM = "table_confirm"(Confirm), GENERAL, ["table/keys", "table/rows", "table/confirm"];
+    /// Erases the winners' keys.
+    REMOVE = "table_remove"(Remove), GENERAL,
+        ["table/rows", "table/blocks", "table/length", "table/remove"];
+    /// Notes which slots are in use: a thread per bucket.
+    OCCUPANCY = "table_occupancy"(Occupancy), GENERAL, ["table/occupancy"];
+    /// Erases the keys that were added since. This and the rest have a thread per slot, and whole
+    /// buckets per workgroup.
+    ROLL_BACK = "table_roll_back"(RollBack), GENERAL,
+        ["table/slots", "table/length", "table/roll_back"];
+    /// Moves keys to holes that are nearer their homes, and works out their marks afresh.
+    TIDY = "table_tidy"(Tidy), GENERAL, ["table/slots", "table/tidy"];
+    /// Copies a table's slots into an empty one.
+    REHASH = "table_rehash"(Rehash), GENERAL, ["table/slots", "table/rehash"];
+    /// Measures probes, and finds the highest id.
+    SURVEY = "table_survey"(Survey), GENERAL, ["table/slots", "table/survey"];
+    /// Copies entries out.
+    EXPORT = "table_export"(Export), GENERAL, ["scan/workgroup", "table/slots", "table/export"];
+}
 
 kernels! {
-    /// Looks rows up.
-    FIND = "table_find"(Find), WIDTHS, ["table/buckets", "table/rows", "table/find"];
-    /// Inserts 4-byte keys in one pass, when any row of a key may win.
-    INSERT_ANY = "table_insert_any"(InsertAny), &[("KEY_WORDS", &[1]), WIDTHS[1]],
-        ["table/buckets", "table/rows", "table/insert_any"];
-    /// Looks rows up, and finds the first row of each key that is missing.
-    ELECT = "table_elect"(Elect), WIDTHS,
-        ["table/buckets", "table/rows", "table/blocks", "table/elect"];
     /// Tells each row its winner, and counts the winners.
     COUNT = "table_count"(Count), &[], ["table/blocks", "table/count"];
-    /// Numbers the winners and updates the length: a thread per block.
+    /// Numbers the winners, and decides how many are taken: a thread per block.
     RANK = "table_rank"(Rank), &[], ["table/blocks", "table/rank"];
-    /// Stores the winners, and writes what is left of the outputs.
-    PLACE = "table_place"(Place), WIDTHS,
-        ["table/buckets", "table/rows", "table/blocks", "table/place"];
-    /// Copies a table's entries into an empty one: a thread per slot, and whole buckets per workgroup.
-    REHASH = "table_rehash"(Rehash), WIDTHS, ["table/buckets", "table/rehash"];
-    /// Saves or restores how full each bucket is, and its marks: a thread per four buckets.
-    CHECKPOINT = "table_checkpoint"(Checkpoint), WIDTHS, ["table/buckets", "table/checkpoint"];
+    /// Counts or lists the ids that no key has: a thread per 128.
+    FREE_IDS = "table_free_ids"(FreeIds), &[], ["table/free_ids"];
+    /// Copies memory: a thread per 16 bytes.
+    COPY = "table_copy"(CopyBytes), &[], ["table/copy"];
 }
 
 fn declarations(text: &mut String) {
@@ -244,9 +167,28 @@ fn declarations(text: &mut String) {
         SUMMARY_BYTES: u32 = size_of::<Summary>();
         SUMMARY_BEFORE: u32 = offset_of!(Summary, before);
         SUMMARY_TAKEN: u32 = offset_of!(Summary, taken);
+        SUMMARY_DEFERS: u32 = offset_of!(Summary, defers);
         BLOCK_BYTES: u32 = size_of::<Block>();
         BLOCK_WINNERS: u32 = offset_of!(Block, winners);
         BLOCK_RANK: u32 = offset_of!(Block, rank);
         BLOCK_FATES: u32 = offset_of!(Block, fates);
+        FINDINGS_HITS: u32 = offset_of!(Findings, hits);
+        FINDINGS_MISSES: u32 = offset_of!(Findings, misses);
+        FINDINGS_LONGEST: u32 = offset_of!(Findings, longest);
+        FINDINGS_IDS_END: u32 = offset_of!(Findings, ids_end);
+        GATHER_TILES: u32 = GATHER_TILES;
+        LIVE_OFFSET: u32 = LIVE_OFFSET;
+        ANY_SHAPE: u32 = ANY_SHAPE[0];
+        WIDE_SHAPE: u32 = WIDE_SHAPE;
+        KEY_WORDS_SHIFT: u32 = Table::KEY_WORDS_SHIFT;
+        VALUE_WORDS_SHIFT: u32 = Table::VALUE_WORDS_SHIFT;
+        IS_INDEX: u32 = Table::IS_INDEX;
+        IS_WIDE: u32 = Table::IS_WIDE;
+        HAS_CONSTANT_HASH: u32 = Table::HAS_CONSTANT_HASH;
+        HAS_HOLES: u32 = Table::HAS_HOLES;
+        RULE_LAST: u32 = OnDuplicate::LAST.0;
+        RULE_SUM: u32 = OnDuplicate::SUM.0;
+        RULE_MIN: u32 = OnDuplicate::MIN.0;
+        RULE_COUNT: u32 = OnDuplicate::COUNT.0;
     };
 }

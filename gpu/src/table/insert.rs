@@ -1,40 +1,26 @@
-//! The passes of an insert, and undoing a batch whose growth fails.
+//! The passes that add a batch's keys, and undoing them when growth fails.
+//!
+//! Values change only [afterwards](super::update), when no allocation is left to fail. So undoing
+//! has only new keys to remove.
 
-use bytemuck::bytes_of;
 use hashaccel_core::op::{Insert, OnDuplicate, TableKind};
 use hashaccel_core::{Address, Result};
-use hashaccel_shaders::table::{self as kernels, Block, Summary};
+use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, LIVE_OFFSET, Summary, shape_of};
 
-use super::{Len, Rows, Storage, Table};
+use super::chunk::{Needs, Rows, Scratch, Standing};
+use super::storage::{QUAD_IDS, Storage, has_ids};
+use super::{Len, Table, update};
 use crate::device::Memory;
-use crate::stream::{Passes, groups_for};
+use crate::scan::Scan;
+use crate::stream::{Grid, Passes, groups_for};
 
 /// The way back to the table as it was before a batch that may make it grow.
+#[derive(Default)]
 struct Undo {
-    len: u64,
-    /// Taken before the first chunk that is placed in the original storage with more to come.
-    checkpoint: Option<Memory>,
+    /// Noted before the first chunk that is placed in the original storage with growth still to come.
+    occupancy: Option<Memory>,
     /// The original storage, once the table has left it.
     storage: Option<Storage>,
-}
-
-/// Where one chunk's passes keep what they share.
-struct Scratch {
-    summary: Address,
-    totals: Address,
-    election: Address,
-    seats: u64,
-}
-
-impl Scratch {
-    fn new(passes: &mut Passes<'_>, rows: Rows) -> Result<Self> {
-        let blocks = size_of::<Summary>() as u64 + rows.groups() * size_of::<Block>() as u64;
-        let (totals, seats) = (4 * groups_for(rows.groups()), 2 * u64::from(rows.count));
-        let summary = passes.scratch(blocks + totals + 4 * seats)?;
-        // SAFETY: the end of that scratch.
-        unsafe { passes.zero(summary + blocks, totals + 4 * seats)? };
-        Ok(Self { summary, totals: summary + blocks, election: summary + blocks + totals, seats })
-    }
 }
 
 impl Table {
@@ -44,50 +30,71 @@ impl Table {
             self.read_len(passes)?;
         }
         let direct = op.on_duplicate == OnDuplicate::ANY
-            && self.spec.key_bytes == 4
+            && self.can_insert_directly()
             && self.has_room(op.rows);
-        if !direct && op.rows > 0 {
-            self.prepare(passes, op.rows)?;
+        if !direct {
+            self.prepare_insert(passes, op)?;
         }
-        let mut undo = self.may_grow(op.rows).then_some(Undo {
-            len: self.len.at_most,
-            checkpoint: None,
-            storage: None,
-        });
+        let mut undo = self.may_grow(op.rows).then(Undo::default);
         // SAFETY: the caller's promise.
-        let inserted =
-            Rows::chunks(op.rows, passes.device.sizes.chunk_rows).try_for_each(|rows| unsafe {
-                if direct {
-                    self.insert_any(passes, op, rows)
-                } else {
-                    self.insert_first(passes, op, rows, undo.as_mut())
-                }
-            });
-        if let (Err(_), Some(undo)) = (&inserted, undo) {
-            self.undo(passes, undo)?;
+        let added = Rows::chunks(passes, op.rows).try_for_each(|rows| unsafe {
+            if direct {
+                self.add_directly(passes, op, rows)
+            } else {
+                self.add(passes, op, rows, undo.as_mut())
+            }
+        });
+        if let Err(error) = added {
+            self.undo(passes, undo.unwrap_or_default(), op.rows)?;
+            return Err(error);
         }
-        inserted
+        drop(undo);
+        // SAFETY: the caller's promise.
+        unsafe { self.update(passes, op) }
     }
 
-    /// Ranking counts keys in the length, so nothing may be missing when they are to be placed.
-    /// Scratch is no risk: the first chunk is the largest, and gets it before any launch.
-    fn prepare(&self, passes: &mut Passes<'_>, rows: u64) -> Result<()> {
-        let widths = &self.widths();
-        passes.prepare::<kernels::Elect>(widths)?;
+    /// Whether one swap can store a key.
+    pub(super) fn can_insert_directly(&self) -> bool {
+        self.spec.key_bytes == 4 && !self.spec.is_wide() && self.spec.kind != TableKind::INDEX
+    }
+
+    fn prepare_insert(&self, passes: &mut Passes<'_>, op: &Insert) -> Result<()> {
+        let rows = Rows::first(passes, op.rows);
+        let has_chunks = rows.end() < op.rows;
+        let mut bytes = self.adding_needs(rows, self.has_holes).bytes();
+        self.prepare_adding(passes, self.has_holes)?;
+        if update::changes_values(op.on_duplicate) {
+            bytes = bytes.max(update::needs(rows, op.on_duplicate).bytes());
+            update::prepare(passes, op.on_duplicate, has_chunks && op.won != 0)?;
+        }
+        if has_chunks && self.may_grow(op.rows) {
+            passes.prepare::<kernels::RollBack>(&ANY_SHAPE)?;
+        }
+        passes.scratch(bytes).map(drop)
+    }
+
+    pub(super) fn prepare_adding(&self, passes: &mut Passes<'_>, has_holes: bool) -> Result<()> {
+        passes.prepare::<kernels::Elect>(&shape_of(&self.spec))?;
         passes.prepare::<kernels::Count>(&[])?;
         passes.prepare::<kernels::Rank>(&[])?;
-        passes.prepare::<kernels::Place>(widths)?;
-        if self.may_grow(rows) {
-            passes.prepare::<kernels::Rehash>(widths)?;
-            if rows > passes.device.sizes.chunk_rows.into() {
-                passes.prepare::<kernels::Checkpoint>(widths)?;
-            }
+        passes.prepare::<kernels::Place>(&shape_of(&self.spec))?;
+        if has_holes && has_ids(&self.storage.layout) {
+            passes.prepare::<kernels::FreeIds>(&[])?;
+            Scan::prepare(passes)?;
         }
         Ok(())
     }
 
+    /// The zeroed part has the totals of ranking, and the other the counts of free ids.
+    pub(super) fn adding_needs(&self, rows: Rows, has_holes: bool) -> Needs {
+        let counts = id_counts(self.capacity() + u64::from(rows.count));
+        let lists_ids = has_holes && has_ids(&self.storage.layout);
+        let other_bytes = if lists_ids { counts.bytes() + counts.scratch_bytes() } else { 0 };
+        Needs { rows, zeroed_bytes: 4 * groups_for(rows.groups()), other_bytes }
+    }
+
     fn has_room(&self, rows: u64) -> bool {
-        rows <= self.storage.layout.capacity - self.len.at_most
+        rows <= self.capacity() - self.len.at_most
     }
 
     fn may_grow(&self, rows: u64) -> bool {
@@ -96,16 +103,16 @@ impl Table {
 
     /// Notes that these rows may all add their key.
     fn raise_bound(&mut self, rows: Rows) {
-        let at_most = (self.len.at_most + u64::from(rows.count)).min(self.storage.layout.capacity);
-        self.len = Len { at_most, is_exact: false };
+        self.len = Len::at_most((self.len.at_most + u64::from(rows.count)).min(self.capacity()));
     }
 
-    fn values(&self, op: &Insert, rows: Rows) -> Address {
-        let is_map = self.spec.kind == TableKind::MAP;
-        if is_map { rows.of(op.values, self.spec.payload_bytes) } else { 0 }
+    /// The values that new keys start with, if they are the rows'.
+    fn first_values(&self, op: &Insert, rows: Rows) -> Address {
+        let applies = self.spec.kind == TableKind::MAP && !update::sums(op.on_duplicate);
+        if applies { rows.of(op.values, self.spec.payload_bytes) } else { 0 }
     }
 
-    unsafe fn insert_any(
+    unsafe fn add_directly(
         &mut self,
         passes: &mut Passes<'_>,
         op: &Insert,
@@ -113,114 +120,134 @@ impl Table {
     ) -> Result<()> {
         self.raise_bound(rows);
         let insert = kernels::InsertAny {
-            table: self.storage.view(&self.spec),
+            table: self.view(),
             chunk: self.chunk(rows, op.keys, 0, op.id_type),
             mask: op.mask.skip(rows.first),
-            values: self.values(op, rows),
+            values: self.first_values(op, rows),
             added: rows.of(op.new, 1),
             refused: rows.of(op.refused, 1),
-            len: self.storage.len_address(),
         };
         // SAFETY: the table's memory, and these rows of the operation's arrays.
-        unsafe { passes.launch(&self.widths(), rows.groups(), &insert) }
+        unsafe { passes.launch(&shape_of(&self.spec), rows.groups(), &insert) }
     }
 
-    unsafe fn insert_first(
+    unsafe fn add(
         &mut self,
         passes: &mut Passes<'_>,
         op: &Insert,
         rows: Rows,
         undo: Option<&mut Undo>,
     ) -> Result<()> {
-        let Scratch { summary, totals, election, seats } = Scratch::new(passes, rows)?;
         let chunk = self.chunk(rows, op.keys, op.ids, op.id_type);
         let results = rows.of(op.ids, chunk.result_bytes);
-        let (table, mask) = (self.storage.view(&self.spec), op.mask.skip(rows.first));
-        let elect = kernels::Elect { table, chunk, mask, results, summary, election, seats };
+        let needs = self.adding_needs(rows, self.has_holes);
+        // SAFETY: the caller's promise.
+        let scratch =
+            unsafe { self.elect(passes, needs, chunk, op.mask, Standing::Missing { results })? };
+        let Scratch { summary, election, zeroed: totals, .. } = scratch;
         let count = kernels::Count { summary, election, totals, rows: rows.count.into() };
         let rank = kernels::Rank {
             summary,
             totals,
             blocks: rows.groups(),
-            len: self.storage.len_address(),
-            limit: if self.spec.fixed { self.storage.layout.capacity } else { u64::MAX },
+            len: self.storage.state(),
+            limit: if self.spec.fixed { self.capacity() } else { u64::MAX },
             faults: op.faults,
         };
-        if undo.is_none() {
-            self.raise_bound(rows);
-        }
-        // SAFETY: the table's memory, the scratch, and these rows of the operation's arrays.
+        // SAFETY: the table's memory, the scratch, and the operation's word.
         unsafe {
-            passes.launch(&self.widths(), rows.groups(), &elect)?;
             passes.launch(&[], rows.groups(), &count)?;
             passes.launch(&[], groups_for(rows.groups()), &rank)?;
         }
-        if let Some(undo) = undo {
-            self.make_room(passes, rows, op.rows - rows.first, undo)?;
+        match undo {
+            Some(undo) => self.make_room(passes, summary, rows, op.rows - rows.end(), undo)?,
+            None => self.raise_bound(rows),
         }
-        for claim_word in self.claim_words() {
-            let place = kernels::Place {
-                table: self.storage.view(&self.spec),
-                chunk,
-                summary,
-                values: self.values(op, rows),
-                results,
-                added: rows.of(op.new, 1),
-                refused: rows.of(op.refused, 1),
-                claim_word,
-            };
-            // SAFETY: as above.
-            unsafe { passes.launch(&self.widths(), rows.groups(), &place)? };
-        }
-        Ok(())
+        let place = kernels::Place {
+            table: self.view(),
+            chunk,
+            summary,
+            free_ids: self.list_free_ids(passes, &scratch, rows)?,
+            values: self.first_values(op, rows),
+            start_value: update::start_of_sum(op.value_type),
+            results,
+            added: rows.of(update::added_flags(op), 1),
+            refused: rows.of(op.refused, 1),
+        };
+        let grid = Grid { passes: self.storage.claim_words(), ..Grid::of(rows.groups()) };
+        // SAFETY: the table's memory, the scratch, and these rows of the operation's arrays.
+        unsafe { passes.launch_grid(&shape_of(&self.spec), grid, &place) }
     }
 
-    /// Grows for a chunk whose new keys are counted in the length, but not placed. `rows_left`
-    /// includes the chunk's own.
+    /// Puts the lowest free ids where the seats were, or gives zero if they count on from the length.
+    fn list_free_ids(
+        &self,
+        passes: &mut Passes<'_>,
+        scratch: &Scratch,
+        rows: Rows,
+    ) -> Result<Address> {
+        if !self.has_holes || !has_ids(&self.storage.layout) {
+            return Ok(0);
+        }
+        // Enough are free below the length that the chunk will leave.
+        let (scan, counts, list) = (id_counts(self.len.at_most), scratch.other, scratch.election);
+        let (live, quads) = (self.storage.state() + LIVE_OFFSET, scan.count as u32);
+        let count = kernels::FreeIds { live, counts, list: 0, quads, wanted: rows.count };
+        // SAFETY: the table's memory and the scratch, which was sized for that length.
+        unsafe {
+            passes.launch(&[], groups_for(scan.count), &count)?;
+            scan.run(passes, counts, counts + scan.bytes())?;
+            passes.launch(&[], groups_for(scan.count), &kernels::FreeIds { list, ..count })?;
+        }
+        Ok(list)
+    }
+
+    /// Grows for a chunk that is ranked but not placed, and counts its keys in the host's length.
     fn make_room(
         &mut self,
         passes: &mut Passes<'_>,
+        summary: Address,
         rows: Rows,
-        rows_left: u64,
+        later_rows: u64,
         undo: &mut Undo,
     ) -> Result<()> {
-        let capacity = self.storage.layout.capacity;
         if self.has_room(rows.count.into()) {
             self.raise_bound(rows);
-        } else if self.read_len(passes)? > capacity {
-            let old = self.move_to(passes, self.spec.grown(capacity, self.len.at_most)?)?;
-            undo.storage.get_or_insert(old);
+        } else {
+            // SAFETY: the chunk's scratch.
+            let Summary { before, taken, .. } = unsafe { passes.read(summary)? };
+            if before + taken > self.capacity() {
+                let old =
+                    self.move_to(passes, self.spec.grown(self.capacity(), before + taken)?)?;
+                undo.storage.get_or_insert(old);
+            }
+            self.len = Len::exactly(before + taken);
         }
-        let in_original = undo.storage.is_none() && undo.checkpoint.is_none();
-        if in_original && self.may_grow(rows_left - u64::from(rows.count)) {
-            let saved = passes.device.allocate(8 * self.bucket_quads())?;
-            self.checkpoint(passes, &saved, false)?;
-            undo.checkpoint = Some(saved);
+        if undo.storage.is_none() && undo.occupancy.is_none() && self.may_grow(later_rows) {
+            let occupancy = passes.device.allocate(self.storage.occupancy_bytes())?;
+            // SAFETY: it was sized for that.
+            unsafe { self.storage.note_occupancy(passes, &self.spec, occupancy.address)? };
+            undo.occupancy = Some(occupancy);
         }
         Ok(())
     }
 
-    fn undo(&mut self, passes: &mut Passes<'_>, undo: Undo) -> Result<()> {
+    /// Takes back all that it can of a batch that failed. What stays may leave gaps among the ids, and
+    /// what goes leaves its marks.
+    fn undo(&mut self, passes: &mut Passes<'_>, undo: Undo, rows: u64) -> Result<()> {
         if let Some(storage) = undo.storage {
             self.storage = storage;
         }
-        self.len = Len::exactly(undo.len);
-        if let Some(saved) = &undo.checkpoint {
-            self.checkpoint(passes, saved, true)?;
-        }
-        // SAFETY: the table's own word.
-        unsafe { passes.upload(self.storage.len_address(), bytes_of(&undo.len)) }
+        (self.len, self.has_holes) = (Len::at_most(self.capacity()), true);
+        let Some(occupancy) = &undo.occupancy else { return Ok(()) };
+        self.erased = self.erased.saturating_add(rows);
+        let roll_back = kernels::RollBack { table: self.view(), occupancy: occupancy.address };
+        // SAFETY: the table's memory, and its own occupancy.
+        unsafe { passes.launch(&ANY_SHAPE, self.storage.slot_groups(), &roll_back) }
     }
+}
 
-    fn bucket_quads(&self) -> u64 {
-        u64::from(self.storage.layout.buckets() / 4 + 1)
-    }
-
-    fn checkpoint(&self, passes: &mut Passes<'_>, saved: &Memory, restore: bool) -> Result<()> {
-        let table = self.storage.view(&self.spec);
-        let checkpoint =
-            kernels::Checkpoint { table, saved: saved.address, restore: restore.into() };
-        // SAFETY: the table's memory, for which `saved` was sized.
-        unsafe { passes.launch(&self.widths(), groups_for(self.bucket_quads()), &checkpoint) }
-    }
+/// The scan of how many ids are free, in each quad of those under `end`.
+fn id_counts(end: u64) -> Scan {
+    Scan { count: end.div_ceil(QUAD_IDS), element_bytes: 4 }
 }

@@ -1,22 +1,40 @@
-//! Tables: their memory, their growth, and lookups.
+//! Tables: their state on the host, their growth, and lookups.
+//!
+//! Every launch leaves a sound table: each key is stored once, where lookups reach it, and the
+//! length and the live ids agree. An operation gets its scratch and its kernels before its first
+//! change, so only a launch that the driver refuses can leave it half done.
 //!
 //! The unsafe functions here trust their operation, as `Backend::submit` does.
 
+mod chunk;
+mod erase;
+mod export;
 mod insert;
+mod storage;
+mod update;
 
-use hashaccel_core::op::{CreateTable, Find, InspectTable, Reserve, TableKind, TableStatus};
+use bytemuck::cast_slice;
+use hashaccel_core::op::{
+    CreateTable, Find, InspectTable, MAX_WIDTH, OnDuplicate, Reserve, TableKind, TableScratch,
+    TableStatus,
+};
 use hashaccel_core::table::{Layout, Spec};
 use hashaccel_core::{Address, DType, Result};
-use hashaccel_shaders::{THREADS, table as kernels};
+use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, shape_of};
 
-use crate::device::Memory;
-use crate::stream::{Passes, groups_for};
+use self::chunk::Rows;
+use self::storage::{Storage, copy};
+use crate::stream::{Grid, Passes, scratch_size};
 use crate::users::Users;
 
 pub struct Table {
     spec: Spec,
     storage: Storage,
     len: Len,
+    /// Whether a bucket with marks may have an empty slot, and an id under the length may be free.
+    has_holes: bool,
+    /// The most keys that were erased since the marks were last set afresh.
+    erased: u64,
     users: Users,
 }
 
@@ -31,51 +49,9 @@ impl Len {
     fn exactly(len: u64) -> Self {
         Self { at_most: len, is_exact: true }
     }
-}
 
-/// The bytes that `core` defines, and then the length as a `u64`.
-struct Storage {
-    layout: Layout,
-    memory: Memory,
-}
-
-impl Storage {
-    fn empty(passes: &Passes<'_>, layout: Layout) -> Result<Self> {
-        let memory = passes.device.allocate(layout.bytes() + 8)?;
-        memory.zero(passes)?;
-        Ok(Self { layout, memory })
-    }
-
-    fn len_address(&self) -> Address {
-        self.memory.address + self.layout.bytes()
-    }
-
-    fn view(&self, spec: &Spec) -> kernels::Table {
-        let Layout { regions, region_bits, .. } = self.layout;
-        kernels::Table { address: self.memory.address, hasher: spec.hasher, regions, region_bits }
-    }
-}
-
-/// Some adjacent rows of a batch.
-#[derive(Clone, Copy)]
-struct Rows {
-    first: u64,
-    count: u32,
-}
-
-impl Rows {
-    fn chunks(rows: u64, most: u32) -> impl Iterator<Item = Self> {
-        let chunk = move |first: u64| Self { first, count: (rows - first).min(most.into()) as u32 };
-        (0..rows).step_by(most as usize).map(chunk)
-    }
-
-    fn groups(self) -> u64 {
-        groups_for(self.count.into())
-    }
-
-    /// Their part of an array, which stays absent if it was.
-    fn of(self, array: Address, row_bytes: u32) -> Address {
-        if array == 0 { 0 } else { array + self.first * u64::from(row_bytes) }
+    fn at_most(at_most: u64) -> Self {
+        Self { at_most, is_exact: false }
     }
 }
 
@@ -84,13 +60,13 @@ impl Table {
         let (spec, mut users) = (Spec::new(op), Users::default());
         let storage = Storage::empty(passes, spec.layout(op.capacity)?)?;
         users.before_write(passes)?;
-        Ok(Self { spec, storage, len: Len::exactly(0), users })
+        Ok(Self { spec, storage, len: Len::exactly(0), has_holes: false, erased: 0, users })
     }
 
     pub fn status(&mut self, passes: &Passes<'_>, op: &mut TableStatus) -> Result<()> {
         self.users.before_read(passes)?;
         op.len = self.read_len(passes)?;
-        op.capacity = self.storage.layout.capacity;
+        op.capacity = self.capacity();
         op.bytes = self.storage.memory.bytes;
         Ok(())
     }
@@ -103,8 +79,36 @@ impl Table {
         passes.wait()
     }
 
+    /// Reserving also loads the kernels, since a driver may allocate or wait to do that.
+    pub fn scratch(&self, passes: &mut Passes<'_>, op: &mut TableScratch) -> Result<()> {
+        let rows = Rows::first(passes, op.rows);
+        let (is_map, value_bytes) = (self.spec.kind == TableKind::MAP, self.spec.payload_bytes);
+        let rule = if is_map && value_bytes <= 8 { OnDuplicate::MIN } else { OnDuplicate::LAST };
+        let needs = [
+            MAX_WIDTH.into(),
+            self.adding_needs(rows, true).bytes(),
+            update::needs(rows, rule).bytes(),
+            self.tidying_bytes(),
+        ];
+        let bytes = needs.into_iter().fold(0, u64::max);
+        op.bytes = scratch_size(bytes);
+        if op.reserve != 0 {
+            passes.scratch(bytes)?;
+            passes.prepare::<kernels::Find>(&shape_of(&self.spec))?;
+            if self.can_insert_directly() {
+                passes.prepare::<kernels::InsertAny>(&shape_of(&self.spec))?;
+            }
+            self.prepare_adding(passes, true)?;
+            self.prepare_erasing(passes, true)?;
+            if is_map {
+                update::prepare(passes, rule, op.rows > rows.count.into())?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn reserve(&mut self, passes: &mut Passes<'_>, op: &Reserve) -> Result<()> {
-        if op.capacity > self.storage.layout.capacity {
+        if op.capacity > self.capacity() {
             self.users.before_write(passes)?;
             self.move_to(passes, self.spec.layout(op.capacity)?)?;
         }
@@ -114,37 +118,51 @@ impl Table {
     pub fn clear(&mut self, passes: &Passes<'_>) -> Result<()> {
         self.users.before_write(passes)?;
         self.storage.memory.zero(passes)?;
-        self.len = Len::exactly(0);
+        (self.len, self.has_holes, self.erased) = (Len::exactly(0), false, 0);
         Ok(())
     }
 
     pub unsafe fn find(&mut self, passes: &mut Passes<'_>, op: &Find) -> Result<()> {
         self.users.before_read(passes)?;
-        for rows in Rows::chunks(op.rows, passes.device.sizes.chunk_rows) {
+        let missing = self.missing(passes, op)?;
+        for rows in Rows::chunks(passes, op.rows) {
             let chunk = self.chunk(rows, op.keys, op.values, op.id_type);
             let find = kernels::Find {
-                table: self.storage.view(&self.spec),
+                table: self.view(),
                 chunk,
                 mask: op.mask.skip(rows.first),
                 results: rows.of(op.values, chunk.result_bytes),
-                missing: op.missing[0],
-                masked: if self.spec.kind == TableKind::INDEX { u64::MAX } else { 0 },
+                missing,
                 found: rows.of(op.found, 1),
             };
-            // SAFETY: the table's memory, and these rows of the operation's arrays.
-            unsafe { passes.launch(&self.widths(), rows.groups(), &find)? };
+            // SAFETY: the table's memory, the scratch, and these rows of the operation's arrays.
+            unsafe { passes.launch(&shape_of(&self.spec), rows.groups(), &find)? };
         }
         Ok(())
     }
 
-    /// The specialization constants of its kernels.
-    fn widths(&self) -> [u32; 2] {
-        [self.spec.key_bytes / 4, self.spec.payload_bytes / 4]
+    /// The result of a miss, as the kernel takes it.
+    fn missing(&self, passes: &mut Passes<'_>, op: &Find) -> Result<u64> {
+        let value: &[u8] =
+            &cast_slice(&op.missing)[..self.storage.layout.record_value_bytes as usize];
+        if value.is_empty() {
+            return Ok(op.missing[0]);
+        }
+        if op.values == 0 || value.iter().all(|&byte| byte == 0) {
+            return Ok(0);
+        }
+        let at = passes.scratch(MAX_WIDTH.into())?;
+        // SAFETY: that scratch.
+        unsafe { passes.upload(at, value)? };
+        Ok(at)
     }
 
-    /// A launch for each of these places keys.
-    fn claim_words(&self) -> std::ops::Range<u64> {
-        0..u64::from(self.spec.key_bytes / 4)
+    fn capacity(&self) -> u64 {
+        self.storage.layout.capacity
+    }
+
+    fn view(&self) -> kernels::Table {
+        self.storage.view(&self.spec, self.has_holes)
     }
 
     fn chunk(&self, rows: Rows, keys: Address, results: Address, id_type: DType) -> kernels::Chunk {
@@ -159,24 +177,20 @@ impl Table {
     /// Waits for the length.
     fn read_len(&mut self, passes: &Passes<'_>) -> Result<u64> {
         // SAFETY: the table's own word.
-        self.len = Len::exactly(unsafe { passes.read(self.storage.len_address())? });
+        self.len = Len::exactly(unsafe { passes.read(self.storage.state())? });
         Ok(self.len.at_most)
     }
 
     /// Moves into a larger layout, and returns the old storage, which is unchanged.
     fn move_to(&mut self, passes: &mut Passes<'_>, layout: Layout) -> Result<Storage> {
         let (old, new) = (&self.storage, Storage::empty(passes, layout)?);
-        let groups = (old.layout.buckets() + 1).div_ceil(THREADS / old.layout.slots);
-        for claim_word in self.claim_words() {
-            let rehash = kernels::Rehash {
-                table: new.view(&self.spec),
-                old: old.view(&self.spec),
-                len: new.len_address(),
-                old_len: old.len_address(),
-                claim_word,
-            };
-            // SAFETY: both tables' own memory.
-            unsafe { passes.launch(&self.widths(), groups.into(), &rehash)? };
+        let rehash = kernels::Rehash { table: new.view(&self.spec, false), old: self.view() };
+        let grid = Grid { passes: old.claim_words(), ..Grid::of(old.slot_groups()) };
+        // SAFETY: both tables' own memory, and no part of the new one is smaller.
+        unsafe {
+            passes.launch_grid(&ANY_SHAPE, grid, &rehash)?;
+            copy(passes, new.records(), old.records()..old.state())?;
+            copy(passes, new.state(), old.state()..old.end())?;
         }
         Ok(std::mem::replace(&mut self.storage, new))
     }

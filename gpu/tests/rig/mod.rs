@@ -115,10 +115,15 @@ impl Drop for Rig {
 #[derive(Default)]
 pub struct Seen {
     pub allocations: u32,
+    pub allocated_bytes: u64,
     /// Allocations fail from this many on.
     pub most_allocations: Option<u32>,
     /// The name of a kernel that fails to load, unless it is loaded already.
     pub broken_kernel: Option<&'static str>,
+    /// The variants that were loaded.
+    pub loads: u32,
+    /// Launches are refused from this many on.
+    pub most_launches: Option<usize>,
     /// Whether launches are only noted.
     pub is_dry: bool,
     pub waits: u32,
@@ -154,6 +159,7 @@ impl Launcher for Spy {
             let allowed = seen.most_allocations.is_none_or(|most| seen.allocations < most);
             ensure!(allowed, OutOfMemory, "the test refuses {bytes} bytes");
             seen.allocations += 1;
+            seen.allocated_bytes += bytes;
             self.0.allocate(bytes)
         })
     }
@@ -201,11 +207,13 @@ impl Launcher for Spy {
         let (mut loaded, name) = (self.1.lock(), variant.kernel().name);
         let is_broken = SEEN.with_borrow(|seen| seen.broken_kernel == Some(name));
         ensure!(!is_broken || loaded.contains(&variant), OutOfMemory, "the test refuses {variant}");
-        loaded.insert(variant);
+        SEEN.with_borrow_mut(|seen| seen.loads += u32::from(loaded.insert(variant)));
         self.0.prepare(variant)
     }
 
     unsafe fn launch(&self, _: Handle, variant: Variant, groups: u32, bytes: &[u8]) -> Result<()> {
+        let is_refused = SEEN.with_borrow(|seen| seen.most_launches == Some(seen.launches.len()));
+        ensure!(!is_refused, OutOfMemory, "the test refuses a launch of {variant}");
         SEEN.with_borrow_mut(|seen| seen.launches.push((groups, variant.kernel().name)));
         if SEEN.with_borrow(|seen| seen.is_dry) {
             return Ok(());

@@ -92,6 +92,8 @@ FN u32 atomic_max(u64 at, u32 value) { return atomicMax(word_at(at), value); }
 FN u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCAS(word_at(at), old, value); }
 #define shared_add(place, value) atomicAdd(&(place), value)
 #define shared_or(place, value) atomicOr(&(place), value)
+#define shared_max(place, value) atomicMax(&(place), value)
+#define shared_swap(place, old, value) atomicCAS(&(place), old, value)
 
 // Arithmetic
 

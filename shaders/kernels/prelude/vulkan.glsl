@@ -82,6 +82,8 @@ u32 atomic_max(u64 at, u32 value) { return atomicMax(ToU32(at).value, value); }
 u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCompSwap(ToU32(at).value, old, value); }
 #define shared_add(place, value) atomicAdd(place, value)
 #define shared_or(place, value) atomicOr(place, value)
+#define shared_max(place, value) atomicMax(place, value)
+#define shared_swap(place, old, value) atomicCompSwap(place, old, value)
 
 // Bytes and halves go through the word that holds them, which lies within their allocation.
 

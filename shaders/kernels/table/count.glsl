@@ -4,9 +4,8 @@ KERNEL {
   if (thread_index < THREADS / 32u) winners[thread_index] = 0u;
   barrier();
   u32 row = group_index * THREADS + thread_index;
-  u32 seat = row < u32(args.rows) ? load_u32(fate_at(args.summary, row)) : SETTLED;
-  if (seat != SETTLED) {
-    u32 winner = row_of(load_u32(args.election + 4u * seat));
+  u32 winner = elected(args.summary, args.election, u32(args.rows), row);
+  if (winner != SETTLED) {
     store_u32(fate_at(args.summary, row), winner);
     if (winner == row) shared_or(winners[thread_index / 32u], 1u << (thread_index % 32u));
   }

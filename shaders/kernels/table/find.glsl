@@ -1,16 +1,13 @@
 KERNEL {
   u32 row = own_row;
-  u64 payload = NONE;
+  u64 site = NONE;
   if (row < args.chunk.rows) {
-    u64 result = args.masked;
-    if (takes_part(args.mask, row)) {
-      payload = find_key(args.table, load_key(args.chunk, row));
-      result = args.missing;
+    u64 otherwise = blank_result(args.table);
+    if (keeps_row(args.mask, u64(row))) {
+      site = find_key(args.table, load_key(args.table, args.chunk.keys, row));
+      otherwise = args.missing;
     }
-    if (payload != NONE && args.chunk.result_bytes != 0u) {
-      result = load_words(payload, PAYLOAD_WORDS);
-    }
-    store_result(args.chunk, args.results, row, result);
+    store_found(args.table, args.chunk, args.results, row, site, otherwise);
   }
-  report(args.chunk, group_index, args.found, payload != NONE);
+  report(args.chunk.rows, group_index, args.found, site != NONE);
 }

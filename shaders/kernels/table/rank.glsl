@@ -24,6 +24,6 @@ KERNEL {
     if (taken < wanted) atomic_or(args.faults, TABLE_FULL);
     store_u64(args.summary + SUMMARY_BEFORE, before);
     store_u64(args.summary + SUMMARY_TAKEN, taken);
-    store_u64(args.len, before + taken);
+    store_u32(args.summary + SUMMARY_DEFERS, 0u);
   }
 }
