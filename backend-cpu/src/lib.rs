@@ -92,6 +92,11 @@ impl Backend for Cpu {
                 | Op::Clear(_)
                 | Op::Insert(_)
                 | Op::Find(_)
+                | Op::Erase(_)
+                | Op::CountExport(_)
+                | Op::Export(_)
+                | Op::MeasureProbes(_)
+                | Op::TableScratch(_)
                 | Op::InspectTable(_) => table::submit(self, op)?,
                 Op::Pack(_)
                 | Op::Unpack(_)

@@ -39,6 +39,11 @@ impl Memory {
     pub fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
     }
+
+    /// Its bytes, which are at least one.
+    pub fn len(&self) -> usize {
+        self.layout.size()
+    }
 }
 
 impl Drop for Memory {

@@ -2,9 +2,9 @@
 
 use hashaccel_core::op::Find;
 
-use super::kernel::{Candidates, Lookup};
+use super::kernel::{Candidates, Lookup, View, Want};
 use super::rows::{Column, Rows};
-use super::{ROWS_PER_THREAD, Table, parts_for};
+use super::{ROWS_PER_THREAD, Table, parts_for, wide};
 use crate::Cpu;
 
 /// No part is longer, so that the threads of a long batch finish together.
@@ -19,37 +19,83 @@ const UNFILTERED_ROWS: usize = 1 << 16;
 /// # Safety
 /// The operation keeps the rules in its documentation.
 pub unsafe fn find(cpu: &Cpu, table: &Table, op: &Find) {
-    let keys = Column::new(op.keys, table.spec.key_bytes as usize);
-    let rows = Rows { len: op.rows as usize, keys, mask: op.mask };
-    let values = Column::new(op.values, table.value_bytes(op.id_type));
-    let found = Column::new(op.found, 1);
+    let rows = table.rows(op.rows, op.keys, op.mask);
+    let (values, found) =
+        (Column::new(op.values, table.value_bytes(op.id_type)), Column::new(op.found, 1));
+    let missing = if values.width > 8 { op.missing.as_ptr() as u64 } else { op.missing[0] };
     let masked = if table.is_index() { !0 } else { 0 };
-    let step = rows.len.div_ceil(parts_for(cpu, rows.len)).clamp(ROWS_PER_THREAD / 2, MOST_ROWS);
-    let job = Lookup { rows, values, missing: op.missing[0], masked, found };
+    let job = Lookup { rows, want: Want::Payload, values, missing, masked, found };
     // SAFETY: the caller's promise; each part has rows of its own.
-    let run = |start: usize, len: usize| unsafe { look_up(table, job.slice(start, len)) };
-    match parts_for(cpu, rows.len) {
-        1 => run(0, rows.len),
-        _ => cpu.threads.run(rows.len.div_ceil(step), &|part| run(part * step, step)),
+    in_parts(cpu, rows.len, |start, len| unsafe {
+        Finder::new(table).look_up(job.slice(start, len))
+    });
+}
+
+/// Divides rows among the threads, as first rows and the most from there.
+pub fn in_parts(cpu: &Cpu, rows: usize, work: impl Fn(usize, usize) + Sync) {
+    let step = rows.div_ceil(parts_for(cpu, rows)).clamp(ROWS_PER_THREAD / 2, MOST_ROWS);
+    match parts_for(cpu, rows) {
+        1 => work(0, rows),
+        _ => cpu.threads.run(rows.div_ceil(step), &|part| work(part * step, step)),
     }
 }
 
-/// Runs one thread's job, through the table's filter for as long as that settles a third of the rows.
-unsafe fn look_up(table: &Table, mut job: Lookup) {
-    let view = &table.store.view;
-    let mut most = SAMPLE;
-    // SAFETY: the caller's promise.
-    unsafe {
-        while view.filter != 0 && job.rows.len > 4 * SAMPLE {
-            let (mut covered, candidates) = look_up_filtered(table, &job, most);
-            most = Candidates::MOST;
-            if 3 * candidates > 2 * covered {
-                (table.kernels.find_far)(view, &job.slice(covered, UNFILTERED_ROWS));
-                (covered, most) = (covered + UNFILTERED_ROWS, SAMPLE);
+/// One thread's lookups. They go through the table's filter for as long as that settles a third of
+/// the rows. Its unsafe methods need what the kernels do.
+pub struct Finder<'a> {
+    pub table: &'a Table,
+    kernel: unsafe fn(&View, &Lookup),
+    /// The rows that are still to skip the filter.
+    unfiltered: usize,
+    /// The candidates to take next.
+    most: usize,
+}
+
+impl<'a> Finder<'a> {
+    fn new(table: &'a Table) -> Self {
+        match table.store.view.filter {
+            0 => Self::unfiltered(table),
+            _ => Self { table, kernel: table.kernels.find_far, unfiltered: 0, most: SAMPLE },
+        }
+    }
+
+    /// For rows whose buckets are needed anyway.
+    pub fn unfiltered(table: &'a Table) -> Self {
+        Self { table, kernel: table.kernels.find, unfiltered: usize::MAX, most: 0 }
+    }
+
+    pub unsafe fn look_up(&mut self, job: Lookup) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.table.store.view.layout.is_wide() {
+                true => wide::look_up(self, &job),
+                false => self.probe(job),
+            }
+        }
+    }
+
+    /// Looks up what slots hold: keys, or a wide table's tags.
+    pub unsafe fn probe(&mut self, mut job: Lookup) {
+        if self.most == SAMPLE && job.rows.len <= 4 * SAMPLE {
+            self.unfiltered = self.unfiltered.max(job.rows.len);
+        }
+        while job.rows.len > 0 {
+            let mut covered = self.unfiltered.min(job.rows.len);
+            if covered > 0 {
+                // SAFETY: the caller's promise.
+                unsafe { (self.kernel)(&self.table.store.view, &job.slice(0, covered)) };
+                self.unfiltered -= covered;
+            } else {
+                let candidates;
+                // SAFETY: the caller's promise, and the table has a filter.
+                (covered, candidates) = unsafe { look_up_filtered(self.table, &job, self.most) };
+                (self.unfiltered, self.most) = match 3 * candidates > 2 * covered {
+                    true => (UNFILTERED_ROWS, SAMPLE),
+                    false => (0, Candidates::MOST),
+                };
             }
             job = job.slice(covered, usize::MAX);
         }
-        (if view.filter == 0 { table.kernels.find } else { table.kernels.find_far })(view, &job);
     }
 }
 

@@ -10,24 +10,29 @@ use hashaccel_core::table::Layout;
 use hashaccel_core::{Result, error};
 use parking_lot::Mutex;
 
-use super::kernel::{Insertion, SPILLED, View};
-use super::rows::{Column, Rows};
-use super::{Store, Table, parts_for};
+use super::entries::Entries;
+use super::kernel::View;
+use super::store::{Store, copy_bytes};
+use super::wide::Records;
+use super::{Table, parts_for};
 use crate::Cpu;
-
-/// The slots that are read out at a time.
-const SLOTS: usize = 1024;
 
 /// Entries as keys and payloads, or nothing once memory for them has run out.
 type Strays = Mutex<Option<Vec<[u64; 2]>>>;
 
 /// A copy of the table's entries in this layout, which has room for them.
 pub fn rehash(cpu: &Cpu, table: &Table, layout: Layout) -> Result<Store> {
-    let store = Store::new(&table.spec, layout)?;
+    let mut store = Store::new(&table.spec, layout)?;
     if table.len == 0 {
         return Ok(store);
     }
     let (old, new) = (&table.store.view, &store.view);
+    // SAFETY: the new store is fresh, and has no less capacity.
+    unsafe {
+        let [from, to] = [old, new].map(|view| Records::of(view).key(0) as usize);
+        copy_bytes(cpu, from, to, table.store.ids.end as usize * layout.record_bytes as usize);
+        store.ids.copy_from(&table.store.ids);
+    }
     let regions = old.layout.regions as u64;
     let parts = parts_for(cpu, table.len as usize).min(regions as usize);
     // The first old bucket of a part, and its first new one. The last part has the zero buckets.
@@ -58,7 +63,7 @@ pub fn rehash(cpu: &Cpu, table: &Table, layout: Layout) -> Result<Store> {
 #[inline(never)]
 unsafe fn insert_strays(table: &Table, strays: &[[u64; 2]], new: &View) {
     let mut entries = Entries::new(table);
-    for strays in strays.chunks(SLOTS) {
+    for strays in strays.chunks(Entries::BUCKETS as usize) {
         let (keys, payloads) = entries.columns();
         // SAFETY: the arrays have a row for each stray, and the caller has the table alone.
         unsafe {
@@ -66,66 +71,21 @@ unsafe fn insert_strays(table: &Table, strays: &[[u64; 2]], new: &View) {
                 keys.write(row, key);
                 payloads.report(row, payload);
             }
-            entries.insert(strays.len(), new, new.all());
+            entries.insert(strays.len(), new, new.all(), |_, _| unreachable!());
         }
     }
 }
 
 /// Copies the entries of the table's buckets `from` into the `owned` buckets of `new`, or to `strays`.
 unsafe fn copy(table: &Table, from: Range<u32>, new: &View, owned: Range<u32>, strays: &Strays) {
-    let old = &table.store.view;
-    let step = SLOTS as u32 / old.layout.slots;
-    let mut entries = Entries::new(table);
-    for start in from.clone().step_by(step as usize) {
-        let (keys, payloads) = entries.columns();
-        let buckets = start..from.end.min(start.saturating_add(step));
-        // SAFETY: the arrays have a row for each slot, and the caller owns those buckets.
-        unsafe {
-            let len = (table.kernels.export)(old, buckets, keys, payloads);
-            let spilled = entries.insert(len, new, owned.clone());
-            if spilled == 0 {
-                continue;
-            }
-            let mut strays = strays.lock();
-            *strays = strays.take().and_then(|mut all| all.try_reserve(spilled).ok().map(|()| all));
-            let Some(strays) = &mut *strays else { return };
-            let (keys, payloads) = entries.columns();
-            for row in (0..len).filter(|&row| entries.outcomes[row] == SPILLED as u8) {
-                let payload = if payloads.is_some() { payloads.read(row) } else { 0 };
-                strays.push([keys.read(row), payload]);
-            }
-        }
-    }
-}
-
-/// Some of a table's entries, packed as a batch.
-struct Entries<'a> {
-    table: &'a Table,
-    keys: [u64; SLOTS],
-    payloads: [u64; SLOTS],
-    outcomes: [u8; SLOTS],
-}
-
-impl<'a> Entries<'a> {
-    fn new(table: &'a Table) -> Self {
-        Self { table, keys: [0; SLOTS], payloads: [0; SLOTS], outcomes: [0; SLOTS] }
-    }
-
-    fn columns(&mut self) -> (Column, Column) {
-        let column = |array: &mut [u64], bytes: u32| match bytes {
-            0 => Column::NONE,
-            _ => Column::new(array.as_mut_ptr() as u64, bytes as usize),
+    Entries::new(table).export(from, |entries, len| {
+        let mut held = None;
+        let stray = |key, payload| {
+            let strays = held.get_or_insert_with(|| strays.lock());
+            strays.take_if(|strays| strays.try_reserve(1).is_err());
+            strays.iter_mut().for_each(|strays| strays.push([key, payload]));
         };
-        let spec = &self.table.spec;
-        (column(&mut self.keys, spec.key_bytes), column(&mut self.payloads, spec.payload_bytes))
-    }
-
-    /// Inserts the first `len`, and counts those that spilled.
-    unsafe fn insert(&mut self, len: usize, into: &View, owned: Range<u32>) -> usize {
-        let ((keys, payloads), outcomes) = (self.columns(), Column::of(self.outcomes.as_mut_ptr()));
-        let rows = Rows::unmasked(len, keys);
-        let job = Insertion { rows, payloads, owned, outcomes, places: Column::NONE };
-        // SAFETY: the arrays hold those rows, and the caller owns those buckets.
-        unsafe { (self.table.kernels.insert)(into, &job).spilled }
-    }
+        // SAFETY: the caller owns those buckets.
+        unsafe { entries.insert(len, new, owned.clone(), stray) }
+    });
 }

@@ -3,18 +3,21 @@
 //! No chunk sends more rows to the table than it has room for, so the kernels need no test of
 //! capacity, and a table grows or refuses at exactly the row where one row at a time would. Where
 //! room is short or keys repeat, a chunk is looked up first and only its absent rows are sent. That
-//! also spreads a hot key over every thread, instead of leaving it to its region's owner.
+//! also spreads a hot key over every thread, instead of leaving it to its region's owner. A table
+//! with holes is always looked up first, since the kernel stops at the first empty slot.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use hashaccel_core::Result;
 use hashaccel_core::op::{Insert, TableKind, fault};
+use hashaccel_core::{Error, Result};
 
-use super::kernel::{Insertion, Owners};
+use super::chunk::Chunk;
+use super::ids::Ids;
+use super::kernel::{Insertion, Owners, Want};
+use super::reduce::{Reduction, settle_winners};
 use super::rows::{Column, Rows};
 use super::stage::{Local, Stage, Stages};
+use super::store::has_numbers;
 use super::undo::Undo;
-use super::{Table, grow, parts_for, threads_for};
+use super::{Table, grow};
 use crate::Cpu;
 
 /// The rows of the first chunk, which shows how often keys repeat. Chunks double from there.
@@ -23,66 +26,87 @@ const FIRST_CHUNK: usize = 1024;
 /// No chunk is planned shorter than this.
 const LEAST_CHUNK: usize = 64;
 
-/// Fewer rows than this are inserted by the calling thread alone, even when the others are awake.
-const LEAST_SHARED: usize = 512;
-
 /// Rows to insert, and their optional outputs.
 #[derive(Clone, Copy)]
 pub struct Batch {
     pub rows: Rows,
+    /// None in a map means that every value is 1.
     pub values: Column,
+    pub reduction: Option<Reduction>,
     pub ids: Column,
     pub new: Column,
     pub refused: Column,
+    pub won: Column,
 }
 
 impl Batch {
     fn new(table: &Table, op: &Insert) -> Self {
-        let keys = Column::new(op.keys, table.spec.key_bytes as usize);
-        let only_for = |kind, address| match table.spec.kind == kind {
+        let only_for = |kind, address| match table.spec.kind == kind && address != 0 {
             true => Column::new(address, table.value_bytes(op.id_type)),
             false => Column::NONE,
         };
-        Self {
-            rows: Rows { len: op.rows as usize, keys, mask: op.mask },
-            values: only_for(TableKind::MAP, op.values),
-            ids: only_for(TableKind::INDEX, op.ids),
-            new: Column::new(op.new, 1),
-            refused: Column::new(op.refused, 1),
-        }
+        let [new, refused, won] = [op.new, op.refused, op.won].map(|flags| Column::new(flags, 1));
+        let (values, ids) =
+            (only_for(TableKind::MAP, op.values), only_for(TableKind::INDEX, op.ids));
+        let rows = table.rows(op.rows, op.keys, op.mask);
+        Self { rows, values, reduction: Reduction::of(op), ids, new, refused, won }
     }
 
-    fn slice(&self, start: usize, len: usize) -> Self {
-        let [values, ids, new, refused] =
-            [self.values, self.ids, self.new, self.refused].map(|column| column.skip(start));
-        Self { rows: self.rows.slice(start, len), values, ids, new, refused }
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        let [values, ids, new, refused, won] =
+            [self.values, self.ids, self.new, self.refused, self.won]
+                .map(|column| column.skip(start));
+        Self { rows: self.rows.slice(start, len), values, ids, new, refused, won, ..*self }
+    }
+
+    /// A stage's share of a chunk's rows.
+    fn share(&self, stage: &Stage) -> Self {
+        self.slice(stage.start, stage.rows)
     }
 }
 
-/// Both `on_duplicate` modes keep the first row of a key, which costs nothing more here.
-///
+/// What came of a batch, beside its outputs.
+#[derive(Default)]
+struct Summary {
+    refused: bool,
+    /// The rows that improved a value, if `won` is wanted.
+    improved: usize,
+}
+
 /// # Safety
 /// The operation keeps the rules in its documentation.
 pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
-    let batch = Batch::new(table, op);
-    let parallel = threads_for(cpu, batch.rows.len) > 1;
-    let mut scratch = parallel.then(|| cpu.table_scratch.0.try_lock()).flatten();
-    let shared = scratch.as_mut().and_then(|scratch| Stages::shared(scratch, cpu.threads.count()));
+    let mut batch = Batch::new(table, op);
     // SAFETY: the caller's promise.
-    unsafe {
-        if shared.is_none() && !table.is_index() && batch.rows.len <= table.room() {
+    cpu.table_scratch.lend(cpu, batch.rows.len, |shared| unsafe {
+        let view = &table.store.view;
+        let is_plain = !has_numbers(&view.layout) && !view.has_holes && batch.reduction.is_none();
+        if shared.is_none() && is_plain && batch.rows.len <= table.room() {
             insert_directly(table, &batch);
             return Ok(());
         }
-        let mut undo = Undo::new(table);
-        let refused = insert_in_chunks(cpu, table, &batch, shared, &mut undo)
-            .inspect_err(|_| undo.apply(cpu, table, batch.rows.keys))?;
-        crate::raise(op.faults, if refused { fault::TABLE_FULL } else { 0 });
-    }
-    Ok(())
+        let mut undo = Undo::new(cpu, table, &mut batch)?;
+        let deferred = batch.reduction.filter(|_| undo.defers_values());
+        let first = if deferred.is_some() { Batch { reduction: None, ..batch } } else { batch };
+        let mut summary = match insert_in_chunks(cpu, table, &first, shared, &mut undo) {
+            Ok(summary) => summary,
+            Err((error, done)) => {
+                undo.apply(cpu, table, &batch, done);
+                return Err(error);
+            }
+        };
+        if deferred.is_some() {
+            summary.improved = reduce_in_chunks(cpu, table, &batch, shared);
+        }
+        if summary.improved > 0 {
+            settle_winners(cpu, table, &batch);
+        }
+        crate::raise(op.faults, if summary.refused { fault::TABLE_FULL } else { 0 });
+        Ok(())
+    })
 }
 
-/// On one thread, a set or map with room for every row needs no scratch.
+/// On one thread, a plain insert with room for every row needs no scratch.
 unsafe fn insert_directly(table: &mut Table, batch: &Batch) {
     let (view, Batch { rows, values, new, .. }) = (&table.store.view, *batch);
     let job = Insertion {
@@ -99,7 +123,7 @@ unsafe fn insert_directly(table: &mut Table, batch: &Batch) {
     }
 }
 
-/// Says whether any row was refused. It is kept out of line for the size of its stack frame.
+/// A failure comes with the rows that were done. It is kept out of line for the size of its stack frame.
 #[inline(never)]
 unsafe fn insert_in_chunks(
     cpu: &Cpu,
@@ -107,173 +131,198 @@ unsafe fn insert_in_chunks(
     batch: &Batch,
     shared: Option<Stages>,
     undo: &mut Undo,
-) -> Result<bool> {
+) -> Result<Summary, (Error, usize)> {
     let mut local = Local::NEW;
     let stages = shared.unwrap_or(Stages::local(&mut local));
-    let (mut done, mut planned, mut repeats, mut refused) = (0, FIRST_CHUNK, false, false);
+    let (mut done, mut planned, mut repeats) = (0, FIRST_CHUNK, false);
+    let mut summary = Summary::default();
     while done < batch.rows.len {
-        let (left, room) = (batch.rows.len - done, table.room());
-        let mut len = planned.min(left).min(stages.count * stages.rows);
-        let look_first = repeats || room < len.min(LEAST_CHUNK);
+        let (room, mut ids) = (table.room(), table.store.ids);
+        let mut len = planned.min(batch.rows.len - done).min(stages.total_rows());
+        let look_first = repeats || room < len.min(LEAST_CHUNK) || table.store.view.has_holes;
         if !look_first {
             len = len.min(room);
         }
-        let chunk = Chunk::new(cpu, table, batch.slice(done, len), stages);
+        let chunk = Chunk::new(cpu, table, len, stages);
+        let owners = Owners::new(&table.store.view.layout, chunk.owners());
+        let steps = Steps { chunk, batch: batch.slice(done, len), owners };
         // SAFETY: the caller's promise, and the steps of a chunk in order.
         unsafe {
-            let selected = chunk.select(look_first);
+            let selected = steps.select(look_first);
             if selected <= room {
-                let noting = undo.is_needed(table, left);
-                if noting {
-                    undo.reserve(selected, len)?;
-                }
-                let added = chunk.insert(selected);
-                if noting && added > 0 {
-                    chunk.for_each_new(|row| undo.note(done + row));
+                let added = if selected > 0 { steps.insert(selected, &mut ids) } else { 0 };
+                if look_first || added < selected {
+                    summary.improved += steps.reduce(added < selected);
                 }
                 // With more threads, a smaller share of the rows is enough to swamp one owner.
                 let offered = if look_first { len } else { selected };
                 repeats = (offered - added) * (stages.count / 4).max(2) > offered;
-                table.len += added as u64;
+                (table.len, table.store.ids) = (table.len + added as u64, ids);
             } else if room > 0 {
                 // Up to this row the chunk fits, even if all of its absent keys differ.
-                planned = chunk.selected_row(room);
+                planned = steps.selected_row(room);
                 repeats = true;
                 continue;
             } else if table.spec.fixed {
-                chunk.refuse();
-                refused = true;
+                steps.refuse();
+                summary.refused = true;
+                summary.improved += steps.reduce(false);
             } else {
-                let layout = table.spec.grown(table.capacity(), table.len + 1)?;
-                let grown = grow::rehash(cpu, table, layout)?;
-                undo.outgrown(std::mem::replace(&mut table.store, grown));
+                let layout = table.spec.grown(table.capacity(), table.len + 1);
+                let grown = layout.and_then(|layout| grow::rehash(cpu, table, layout));
+                let grown = grown.map_err(|error| (error, done))?;
+                undo.outgrown(std::mem::replace(&mut table.store, grown), table.len, done);
                 continue;
             }
         }
         done += len;
         planned = (2 * len).max(LEAST_CHUNK);
     }
-    Ok(refused)
+    Ok(summary)
 }
 
-/// Consecutive rows of a batch, divided among stages. Its unsafe methods are its steps.
-struct Chunk<'a> {
-    cpu: &'a Cpu,
-    table: &'a Table,
+/// Applies the rows that were not `new`, once all keys are in, and counts those that improved a value.
+#[inline(never)]
+unsafe fn reduce_in_chunks(
+    cpu: &Cpu,
+    table: &Table,
+    batch: &Batch,
+    shared: Option<Stages>,
+) -> usize {
+    let mut local = Local::NEW;
+    let stages = shared.unwrap_or(Stages::local(&mut local));
+    let reduce_chunk = |start| {
+        let batch = batch.slice(start, stages.total_rows());
+        // SAFETY: the caller's promise.
+        unsafe {
+            reduce(&Chunk::new(cpu, table, batch.rows.len, stages), &batch, true, |stage, share| {
+                stage.locate(table, share.rows, Want::Value);
+                share.new.rows_without(share.rows.len, 0).for_each(|row| stage.untarget(row));
+            })
+        }
+    };
+    (0..batch.rows.len).step_by(stages.total_rows()).map(reduce_chunk).sum()
+}
+
+/// Applies a chunk's reduction, if it has one, to the targets that `prepare` leaves.
+unsafe fn reduce(
+    chunk: &Chunk<'_>,
+    batch: &Batch,
+    laborious: bool,
+    prepare: impl Fn(&Stage, &Batch) + Sync,
+) -> usize {
+    let Some(reduction) = batch.reduction else { return 0 };
+    let width = chunk.table.spec.payload_bytes as usize;
+    let prepare = |stage: &Stage| {
+        let share = batch.share(stage);
+        prepare(stage, &share);
+        if width <= 8 { share.values } else { Column::NONE }
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        chunk.visit_targets(laborious, prepare, |targets| reduction.apply(width, batch, targets))
+    }
+}
+
+/// The insert of one chunk. Its unsafe methods are its steps.
+struct Steps<'a> {
+    chunk: Chunk<'a>,
     batch: Batch,
-    stages: Stages,
     owners: Owners,
 }
 
-impl<'a> Chunk<'a> {
-    fn new(cpu: &'a Cpu, table: &'a Table, batch: Batch, mut stages: Stages) -> Self {
-        let len = batch.rows.len;
-        let count = threads_for(cpu, len).clamp(len.div_ceil(stages.rows), stages.count);
-        let owners = if count > 1 { parts_for(cpu, len) } else { 1 };
-        stages.count = count;
-        Self { cpu, table, batch, stages, owners: Owners::new(&table.store.view.layout, owners) }
-    }
-
-    /// Each stage, with its first row and its rows.
-    fn stage(&self, index: usize) -> (Stage, usize, Batch) {
-        let share = self.batch.rows.len.div_ceil(self.stages.count);
-        let start = index * share;
-        (self.stages.get(index, self.table), start, self.batch.slice(start, share))
-    }
-
-    fn stages(&self) -> impl Iterator<Item = Stage> {
-        (0..self.stages.count).map(|index| self.stages.get(index, self.table))
-    }
-
-    /// Runs the parts of a step, on several threads if it has enough `rows`.
-    fn run(&self, rows: usize, parts: usize, work: &(dyn Fn(usize) + Sync)) {
-        match rows {
-            ..LEAST_SHARED => (0..parts).for_each(work),
-            _ => self.cpu.threads.run(parts, work),
-        }
-    }
-
-    fn run_stages(&self, rows: usize, work: impl Fn(usize, &Stage, &Batch) + Sync) {
-        self.run(rows, self.stages.count, &|index| {
-            let (stage, _, batch) = self.stage(index);
-            work(index, &stage, &batch);
-        });
+impl Steps<'_> {
+    fn run_stages(&self, rows: usize, work: impl Fn(&Stage, &Batch) + Sync) {
+        self.chunk.run_stages(rows, |stage| work(stage, &self.batch.share(stage)));
     }
 
     /// Selects the rows that may add a key, and counts them.
     unsafe fn select(&self, look_first: bool) -> usize {
+        let Self { chunk, owners, .. } = self;
         // SAFETY: the caller's promise.
         unsafe {
-            self.run_stages(self.batch.rows.len, |_, stage, batch| {
-                stage.select(self.table, batch, look_first);
-                stage.distribute(self.table, batch, self.owners);
+            self.run_stages(chunk.len, |stage, batch| {
+                stage.select(chunk.table, batch, look_first);
+                stage.distribute(chunk.table, batch, *owners);
             });
-            self.stages().map(|stage| stage.len()).sum()
+            chunk.stages().map(|stage| stage.len()).sum()
         }
     }
 
     /// The row that has `before` selected rows before it.
     unsafe fn selected_row(&self, mut before: usize) -> usize {
-        for (stage, start, _) in (0..self.stages.count).map(|index| self.stage(index)) {
+        for stage in self.chunk.stages() {
             // SAFETY: the caller's promise.
             unsafe {
                 if before < stage.len() {
-                    return start + stage.row(before);
+                    return stage.start + stage.row(before);
                 }
                 before -= stage.len();
             }
         }
-        self.batch.rows.len
+        self.chunk.len
     }
 
     /// Refuses the selected rows. The lookup has left their ids at -1.
     unsafe fn refuse(&self) {
         // SAFETY: the caller's promise.
-        self.run_stages(self.batch.rows.len, |_, stage, batch| unsafe {
+        self.run_stages(self.chunk.len, |stage, batch| unsafe {
             (0..stage.len()).for_each(|index| batch.refused.report(stage.row(index), 1));
         });
     }
 
     /// Inserts the `selected` rows, writes their outputs, and counts the keys that they add.
-    unsafe fn insert(&self, selected: usize) -> usize {
-        let (table, spilled) = (self.table, AtomicUsize::new(0));
+    unsafe fn insert(&self, selected: usize, ids: &mut Ids) -> usize {
+        let (Self { chunk, batch, owners }, table) = (self, self.chunk.table);
+        let view = &table.store.view;
         // SAFETY: the caller's promise. Owners share no bucket, and stages no row. All rows of a key
         // have one owner, who takes them in order.
         unsafe {
-            self.run(selected, self.owners.count, &|owner| {
-                let owned = self.owners.buckets(&table.store.view, owner);
-                let cells =
-                    self.stages().map(|stage| stage.insert_cell(table, owner, owned.clone()));
-                spilled.fetch_add(cells.sum(), Relaxed);
+            let spilled = chunk.run(selected, owners.count, &|owner| {
+                let owned = owners.buckets(view, owner);
+                chunk.stages().map(|stage| stage.insert_cell(table, owner, owned.clone())).sum()
             });
-            if spilled.into_inner() > 0 {
-                self.stages().for_each(|stage| stage.insert_spilled(table));
+            if spilled > 0 {
+                chunk.stages().for_each(|stage| stage.insert_spilled(table));
             }
-            let added_before = |index| self.stages().take(index).map(|s| s.added()).sum::<usize>();
-            let added = added_before(self.stages.count);
-            if added > 0 && (self.batch.new.is_some() || table.is_index()) {
-                self.run_stages(selected, |index, stage, batch| {
-                    stage.report_new(batch);
-                    if table.is_index() {
-                        stage.assign_ids(batch, table.len + added_before(index) as u64);
+            let count_added = || chunk.stages().map(|stage| stage.added()).sum::<usize>();
+            let repeated = selected - count_added();
+            if view.layout.is_wide() && repeated > 0 {
+                chunk.run_stages(repeated, |stage| stage.compare_keys(view, batch.rows.keys));
+                chunk.stages().for_each(|stage| stage.insert_collided(view, batch.rows.keys));
+            }
+            let (added, has_numbers) = (count_added(), has_numbers(&view.layout));
+            if added > 0 && (batch.new.is_some() || batch.won.is_some() || has_numbers) {
+                if has_numbers {
+                    chunk.stages().for_each(|stage| stage.take_numbers(ids));
+                }
+                self.run_stages(selected, |stage, batch| {
+                    [batch.new, batch.won].into_iter().for_each(|flags| stage.report_new(flags));
+                    if has_numbers {
+                        stage.assign_numbers(batch);
+                    }
+                    if view.layout.is_wide() {
+                        stage.write_records(view, batch);
                     }
                 });
             }
-            if added < selected && self.batch.ids.is_some() {
-                self.run_stages(selected, |_, stage, batch| stage.report_ids(batch));
+            if added < selected && batch.ids.is_some() {
+                self.run_stages(selected, |stage, batch| stage.report_ids(batch));
             }
             added
         }
     }
 
-    /// Visits the rows that added a key, in order.
-    unsafe fn for_each_new(&self, mut visit: impl FnMut(usize)) {
-        for (stage, start, _) in (0..self.stages.count).map(|index| self.stage(index)) {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let new = (0..stage.len()).filter(|&index| stage.is_new(index));
-                new.for_each(|index| visit(start + stage.row(index)));
-            }
+    /// Applies the rows whose keys were there: those that the lookup found, and with `inserted`,
+    /// the selected rows that were not new.
+    unsafe fn reduce(&self, inserted: bool) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            reduce(&self.chunk, &self.batch, inserted, |stage, _| {
+                if inserted {
+                    stage.target_repeats(&self.chunk.table.store.view);
+                }
+            })
         }
     }
 }

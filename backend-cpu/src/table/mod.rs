@@ -3,23 +3,38 @@
 //! [`kernel`] has the loops that one thread runs. The modules beside it decide which thread runs
 //! them on which rows, and keep the answers those of one row at a time.
 
+mod chunk;
+mod entries;
+mod erase;
+mod export;
 mod find;
 mod grow;
+mod ids;
 mod insert;
 mod kernel;
+mod reduce;
 pub(crate) mod rows;
 mod stage;
+mod store;
 #[cfg(test)]
 mod tests;
 mod undo;
+mod upkeep;
+mod wide;
 
-use hashaccel_core::op::{CreateTable, Op, TableKind};
-use hashaccel_core::table::{Layout, Spec};
-use hashaccel_core::{DType, Handle, Result};
+use std::time::Duration;
 
+use hashaccel_core::op::{CreateTable, Op, RowMask, TableKind, TableScratch};
+use hashaccel_core::table::Spec;
+use hashaccel_core::{Address, DType, Handle, Result};
+use parking_lot::{Condvar, Mutex};
+
+use self::erase::Removal;
+use self::kernel::Kernels;
 pub use self::kernel::prefetch;
-use self::kernel::{Kernels, View, filter};
+use self::rows::{Column, Rows};
 pub use self::stage::Scratch;
+use self::store::Store;
 use crate::Cpu;
 use crate::memory::Memory;
 
@@ -29,47 +44,23 @@ const ROWS_PER_THREAD: usize = 1 << 14;
 /// Work is cut this much finer than there are threads, so that a slow one holds the rest up less.
 const PARTS_PER_THREAD: usize = 4;
 
-/// The bytes that one thread clears at a time.
-const CLEAR_BYTES: usize = 4 << 20;
-
-struct Table {
+pub struct Table {
     spec: Spec,
     kernels: Kernels,
+    secrets: wide::Secrets,
     store: Store,
     len: u64,
-}
-
-/// A table's buckets at one capacity.
-struct Store {
-    view: View,
-    memory: Memory,
-}
-
-impl Store {
-    fn new(spec: &Spec, layout: Layout) -> Result<Self> {
-        let filter_bytes = filter::bytes(&layout);
-        let memory = Memory::zeroed(layout.bytes() + filter_bytes)?;
-        let address = memory.as_ptr() as usize;
-        let filter = if filter_bytes == 0 { 0 } else { address + layout.bytes() as usize };
-        let view = View { address, layout, hasher: spec.hasher, filter };
-        Ok(Self { view, memory })
-    }
-
-    /// The bytes that `core` defines, and then the filter's.
-    fn all_bytes(&self) -> usize {
-        self.bytes() + filter::bytes(&self.view.layout) as usize
-    }
-
-    fn bytes(&self) -> usize {
-        self.view.layout.bytes() as usize
-    }
+    /// Reserved for batches that may have to be taken back.
+    undo_scratch: Mutex<Option<Memory>>,
 }
 
 impl Table {
     fn new(cpu: &Cpu, op: &CreateTable) -> Result<Self> {
-        let spec = Spec::new(op);
-        let kernels = Kernels::new(cpu.isa, spec.key_bytes, spec.payload_bytes)?;
-        Ok(Self { spec, kernels, store: Store::new(&spec, spec.layout(op.capacity)?)?, len: 0 })
+        let (spec, mut secrets) = (Spec::new(op), wide::Secrets::default());
+        secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
+        let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
+        let store = Store::new(&spec, spec.layout(op.capacity)?)?;
+        Ok(Self { spec, kernels, secrets, store, len: 0, undo_scratch: Mutex::new(None) })
     }
 
     fn capacity(&self) -> u64 {
@@ -90,17 +81,31 @@ impl Table {
         if self.is_index() && id_type == DType::I64 { 8 } else { self.spec.payload_bytes as usize }
     }
 
-    /// Zeroes the memory in place: fresh pages would cost faults, and could fail.
+    fn rows(&self, len: u64, keys: Address, mask: RowMask) -> Rows {
+        Rows { len: len as usize, keys: Column::new(keys, self.spec.key_bytes as usize), mask }
+    }
+
     fn clear(&mut self, cpu: &Cpu) {
-        if std::mem::take(&mut self.len) == 0 {
-            return;
+        let store = &mut self.store;
+        if std::mem::take(&mut self.len) + store.erased + store.ids.end > 0 {
+            store.clear(cpu);
         }
-        let (memory, bytes) = (&self.store.memory, self.store.all_bytes());
-        cpu.threads.run(bytes.div_ceil(CLEAR_BYTES), &|part| {
-            let start = part * CLEAR_BYTES;
-            // SAFETY: the parts divide the table's bytes between them.
-            unsafe { memory.as_ptr().add(start).write_bytes(0, CLEAR_BYTES.min(bytes - start)) }
-        });
+    }
+
+    fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
+        let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
+        let undo = undo::scratch_bytes(self, rows);
+        op.bytes = Scratch::bytes(cpu, rows).saturating_add(undo) as u64;
+        if op.reserve != 0 {
+            cpu.table_scratch.reserve(cpu, rows)?;
+            let mut reserved = self.undo_scratch.lock();
+            if reserved.as_ref().map_or(0, Memory::len) < undo {
+                *reserved = Some(Memory::zeroed(undo as u64)?);
+            }
+            // The first time that a thread sleeps, `parking_lot` may allocate.
+            Condvar::new().wait_for(&mut reserved, Duration::ZERO);
+        }
+        Ok(())
     }
 }
 
@@ -129,7 +134,7 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::TableStatus(op) => {
                 let table = &*table(op.table);
                 (op.len, op.capacity) = (table.len, table.capacity());
-                op.bytes = table.store.all_bytes() as u64;
+                op.bytes = table.store.memory.len() as u64;
             }
             Op::Reserve(op) => {
                 let table = &mut *table(op.table);
@@ -140,6 +145,14 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::Clear(op) => (*table(op.table)).clear(cpu),
             Op::Insert(op) => insert::insert(cpu, &mut *table(op.table), op)?,
             Op::Find(op) => find::find(cpu, &*table(op.table), op),
+            Op::Erase(op) => {
+                let table = &mut *table(op.table);
+                erase::erase(cpu, table, &Removal::new(table, op));
+            }
+            Op::CountExport(op) => op.rows = export::count(&*table(op.table)),
+            Op::Export(op) => export::export(cpu, &*table(op.table), op),
+            Op::MeasureProbes(op) => export::measure_probes(&*table(op.table), op),
+            Op::TableScratch(op) => (*table(op.table)).scratch(cpu, op)?,
             Op::InspectTable(op) => {
                 let view = &(*table(op.table)).store.view;
                 (op.address, op.layout, op.hasher) =

@@ -1,7 +1,11 @@
 //! The arrays of a batch.
 
+use std::mem::MaybeUninit;
+
 use hashaccel_core::Address;
 use hashaccel_core::op::RowMask;
+
+use super::kernel::{Portable, Vector, prefetch};
 
 /// A packed array of any alignment, or none.
 ///
@@ -11,7 +15,7 @@ use hashaccel_core::op::RowMask;
 pub struct Column {
     /// With an integer here, the compiler would gather and scatter where it can load and store.
     start: *mut u8,
-    /// The bytes of a row: 1, 4 or 8.
+    /// The bytes of a row: 1, or whole words. Rows that are read or written as numbers have at most 8.
     pub width: usize,
 }
 
@@ -31,6 +35,23 @@ impl Column {
     #[inline(always)]
     pub fn of<T>(array: *const T) -> Self {
         Self::new(array as Address, size_of::<T>())
+    }
+
+    #[inline(always)]
+    pub fn at_pointer(start: *mut u8, width: usize) -> Self {
+        Self { start, width }
+    }
+
+    /// Memory for a [`scratch`](Self::scratch) array.
+    #[inline(always)]
+    pub const fn room<T, const ROWS: usize>() -> MaybeUninit<[T; ROWS]> {
+        MaybeUninit::uninit()
+    }
+
+    /// An array whose rows must be written before they are read.
+    #[inline(always)]
+    pub fn scratch<T, const ROWS: usize>(room: &mut MaybeUninit<[T; ROWS]>) -> Self {
+        Self::at_pointer(room.as_mut_ptr().cast(), size_of::<T>())
     }
 
     /// The same array, with its width known to the compiler.
@@ -67,6 +88,42 @@ impl Column {
                 _ => at.read().into(),
             }
         }
+    }
+
+    /// Reads a row, if the array is there.
+    #[inline(always)]
+    pub unsafe fn read_or(self, row: usize, otherwise: u64) -> u64 {
+        // SAFETY: the caller's promise.
+        if self.is_some() { unsafe { self.read(row) } } else { otherwise }
+    }
+
+    /// Writes a row of whole words, from elsewhere. Short ones take two moves that may overlap.
+    #[inline(always)]
+    pub unsafe fn copy_in(self, row: usize, from: *const u8) {
+        let (to, width) = (self.at(row), self.width);
+        // SAFETY: the caller's promise.
+        let ends = |bytes: usize| unsafe {
+            to.copy_from_nonoverlapping(from, bytes);
+            to.add(width - bytes).copy_from_nonoverlapping(from.add(width - bytes), bytes);
+        };
+        match width {
+            ..8 => ends(4),
+            8..16 => ends(8),
+            16..=32 => ends(16),
+            // SAFETY: the caller's promise.
+            _ => unsafe { to.copy_from_nonoverlapping(from, width) },
+        }
+    }
+
+    /// Of the first `len` rows of an array of bytes, those that are not `byte`.
+    #[inline(always)]
+    pub unsafe fn rows_without(self, len: usize, byte: u8) -> impl Iterator<Item = usize> {
+        (0..len).step_by(64).flat_map(move |start| {
+            let len = (len - start).min(64);
+            // SAFETY: the caller's promise.
+            let equal = unsafe { equal_bytes(self.with_width(1).at(start), len, byte) };
+            Bits(!equal & low_bits(len)).map(move |i| start + i)
+        })
     }
 
     /// Writes the low bytes of `word`.
@@ -131,7 +188,7 @@ impl Rows {
         let bits = unsafe {
             match (self.mask.address, self.mask.is_bitmap) {
                 (0, _) => !0,
-                (_, 0) => !zero_bytes(bytes.add(start), len),
+                (_, 0) => !equal_bytes(bytes.add(start), len, 0),
                 _ => {
                     let mut word = [0; 16];
                     bytes.add(bit / 8).copy_to(word.as_mut_ptr(), (bit % 8 + len).div_ceil(8));
@@ -143,17 +200,69 @@ impl Rows {
     }
 }
 
-/// A bit for each of the 1 to 64 bytes at `bytes`, set if it is zero.
-pub unsafe fn zero_bytes(bytes: *const u8, len: usize) -> u64 {
-    use super::kernel::{Portable, Vector};
-    let mut padded = [1; 64];
+/// Rows that each change something in a table, in order.
+#[derive(Clone, Copy)]
+pub struct Targets {
+    pub len: usize,
+    /// The address of what each changes.
+    pub places: Column,
+    /// What each brings, if anything.
+    pub words: Column,
+    /// Their rows, counted from `first_row`. None if they are consecutive.
+    pub rows: Column,
+    pub first_row: usize,
+    /// The place of those that change nothing.
+    pub sink: u64,
+    pub is_cached: bool,
+}
+
+/// Its unsafe methods need the arrays to be there, and an index under `len`.
+impl Targets {
+    /// How many rows ahead places are prefetched.
+    const AHEAD: usize = 24;
+
+    #[inline(always)]
+    pub fn sink(&self) -> *mut u8 {
+        self.sink as *mut u8
+    }
+
+    #[inline(always)]
+    pub unsafe fn place(&self, index: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { self.places.with_width(8).read(index) as *mut u8 }
+    }
+
+    #[inline(always)]
+    pub unsafe fn row(&self, index: usize) -> usize {
+        // SAFETY: the caller's promise.
+        self.first_row + unsafe { self.rows.with_width(4).read_or(index, index as u64) } as usize
+    }
+
+    /// Visits each index and place.
+    #[inline(always)]
+    pub unsafe fn for_each(&self, mut visit: impl FnMut(usize, *mut u8)) {
+        let far = if self.is_cached { 0 } else { self.len.saturating_sub(Self::AHEAD) };
+        // SAFETY: the caller's promise.
+        unsafe {
+            for index in 0..far {
+                prefetch(self.place(index + Self::AHEAD));
+                visit(index, self.place(index));
+            }
+            (far..self.len).for_each(|index| visit(index, self.place(index)));
+        }
+    }
+}
+
+/// A bit for each of the 1 to 64 bytes at `bytes`, set if it is `byte`.
+pub unsafe fn equal_bytes(bytes: *const u8, len: usize, byte: u8) -> u64 {
+    let mut padded = [!byte; 64];
     // SAFETY: the caller's promise. The portable form runs anywhere.
     unsafe {
         if len == 64 {
-            return Portable::equal_bytes(&*bytes.cast(), 0);
+            return Portable::equal_bytes(&*bytes.cast(), byte);
         }
         bytes.copy_to(padded.as_mut_ptr(), len);
-        Portable::equal_bytes(&padded, 0)
+        Portable::equal_bytes(&padded, byte)
     }
 }
 

@@ -1,70 +1,127 @@
 //! Takes back a batch whose table could not grow.
+//!
+//! A table keeps the first memory that it outgrows until the batch ends. What the batch did to that
+//! memory is undone in one of two ways. If it is small beside the batch, it is *copied* beforehand.
+//! Otherwise the rows that add keys are *flagged*, so that those can be erased again, and the batch
+//! changes no value until it has added them all.
 
-use hashaccel_core::{Result, error, table};
+use hashaccel_core::Result;
+use hashaccel_core::op::{RowMask, TableKind};
 
-use super::rows::{Bits, Column};
-use super::{Store, Table};
+use super::Table;
+use super::erase::{Removal, erase};
+use super::ids::Ids;
+use super::insert::Batch;
+use super::rows::{Column, Rows};
+use super::store::{Store, copy_bytes};
 use crate::Cpu;
+use crate::memory::Memory;
 
-/// What it takes to put a table back as it was before a batch.
+/// Copying this many bytes takes about as long as a reduction's second visit to a row.
+const BYTES_PER_VISIT: usize = 32;
+
+enum Way {
+    /// The batch cannot fail, or the table was empty.
+    Clear,
+    Copied {
+        address: usize,
+        len: u64,
+        ids: Ids,
+        erased: u64,
+        has_holes: bool,
+    },
+    Flagged,
+}
+
 pub struct Undo {
-    len: u64,
-    /// The table's first memory, once it has grown. Later changes are to memory that can be dropped.
-    original: Option<Store>,
-    /// The rows that added keys to the first memory: groups of 64 rows, and a bit for each row. It is
-    /// never longer than the table had room.
-    added: Vec<(usize, u64)>,
+    way: Way,
+    /// Scratch for this batch alone, if the table has too little reserved.
+    _memory: Option<Memory>,
+    /// The table's first memory and length, and the rows that were done, when it grew.
+    original: Option<(Store, u64, usize)>,
+}
+
+/// Whether to copy the table, for a batch of this many rows.
+fn prefers_copy(table: &Table, rows: usize, reduces: bool) -> bool {
+    table.store.memory.len() / if reduces { BYTES_PER_VISIT } else { 1 } <= rows
+}
+
+/// The scratch with which no batch of up to `rows` allocates to be ready for failure.
+pub fn scratch_bytes(table: &Table, rows: usize) -> usize {
+    match prefers_copy(table, rows, table.spec.kind == TableKind::MAP) {
+        _ if table.spec.fixed => 0,
+        true => table.store.memory.len().max(rows),
+        false => rows,
+    }
 }
 
 impl Undo {
-    pub fn new(table: &Table) -> Self {
-        Self { len: table.len, original: None, added: Vec::new() }
-    }
-
-    /// Whether new keys must be [noted](Self::note), with this many rows to go.
-    pub fn is_needed(&self, table: &Table, rows: usize) -> bool {
-        !table.spec.fixed && rows > table.room() && self.len > 0 && self.original.is_none()
-    }
-
-    /// Makes room to note up to `new` of `rows` consecutive rows.
-    pub fn reserve(&mut self, new: usize, rows: usize) -> Result<()> {
-        let failed = |_| error!(OutOfMemory, "could not allocate scratch for a batch of keys");
-        self.added.try_reserve(new.min(rows / 64 + 2)).map_err(failed)
-    }
-
-    /// Notes that a row added its key. Rows come in order.
-    pub fn note(&mut self, row: usize) {
-        match self.added.last_mut() {
-            Some((group, bits)) if *group == row / 64 => *bits |= 1 << (row % 64),
-            _ => self.added.push((row / 64, 1 << (row % 64))),
+    /// Gets ready for a batch, to which it may give an array for `new`.
+    pub fn new(cpu: &Cpu, table: &mut Table, batch: &mut Batch) -> Result<Self> {
+        let rows = batch.rows.len;
+        if table.spec.fixed || rows <= table.room() || table.len == 0 {
+            return Ok(Self { way: Way::Clear, _memory: None, original: None });
         }
+        let (reduces, bytes) = (batch.reduction.is_some(), table.store.memory.len());
+        let copies = prefers_copy(table, rows, reduces) && (reduces || !batch.new.is_some());
+        let (reserved, mut memory) = (table.undo_scratch.get_mut().as_ref(), None);
+        let fits = |bytes| reserved.is_some_and(|reserved| reserved.len() >= bytes);
+        let mut scratch = |bytes: usize| -> Result<usize> {
+            Ok(match reserved {
+                Some(reserved) if fits(bytes) => reserved.as_ptr() as usize,
+                _ => memory.insert(Memory::zeroed(bytes as u64)?).as_ptr() as usize,
+            })
+        };
+        let way = if copies
+            && (fits(bytes) || !fits(rows))
+            && let Ok(address) = scratch(bytes)
+        {
+            let Store { view, ids, erased, .. } = table.store;
+            // SAFETY: the table is borrowed mutably, and the scratch is as large.
+            unsafe { copy_bytes(cpu, view.address, address, bytes) };
+            Way::Copied { address, len: table.len, ids, erased, has_holes: view.has_holes }
+        } else {
+            if !batch.new.is_some() {
+                batch.new = Column::new(scratch(rows)? as u64, 1);
+            }
+            Way::Flagged
+        };
+        Ok(Self { way, _memory: memory, original: None })
     }
 
-    /// Takes the memory that the table has just outgrown.
-    pub fn outgrown(&mut self, store: Store) {
-        self.original.get_or_insert(store);
+    /// Whether values must stay as they are until every key is in.
+    pub fn defers_values(&self) -> bool {
+        matches!(self.way, Way::Flagged)
+    }
+
+    /// Takes the memory that the table has just outgrown, with `len` keys, after `done` rows.
+    pub fn outgrown(&mut self, store: Store, len: u64, done: usize) {
+        self.original.get_or_insert((store, len, done));
     }
 
     /// # Safety
-    /// `keys` are the batch's.
-    pub unsafe fn apply(self, cpu: &Cpu, table: &mut Table, keys: Column) {
-        if let Some(original) = self.original {
-            table.store = original;
+    /// The batch is the one that failed, after `done` rows.
+    pub unsafe fn apply(mut self, cpu: &Cpu, table: &mut Table, batch: &Batch, mut done: usize) {
+        if let Some(original) = self.original.take() {
+            (table.store, table.len, done) = original;
         }
-        if self.len == 0 {
-            return table.clear(cpu);
-        }
-        table.len = self.len;
-        if !self.added.is_empty() {
-            let Store { view, memory } = &table.store;
-            // SAFETY: those are the table's bytes, and it is borrowed mutably.
-            let bytes =
-                unsafe { std::slice::from_raw_parts_mut(memory.as_ptr(), table.store.bytes()) };
-            let rows =
-                self.added.iter().flat_map(|&(at, bits)| Bits(bits).map(move |i| 64 * at + i));
-            // SAFETY: the rows are the batch's.
-            let keys = rows.map(|row| unsafe { keys.read(row) });
-            table::Table { layout: view.layout, hasher: view.hasher, bytes }.undo(keys);
+        match self.way {
+            Way::Clear => table.clear(cpu),
+            Way::Copied { address, len, ids, erased, has_holes } => {
+                let store = &mut table.store;
+                // SAFETY: the copy is of this memory.
+                unsafe { copy_bytes(cpu, address, store.view.address, store.memory.len()) };
+                (store.ids, store.erased, store.view.has_holes) = (ids, erased, has_holes);
+                table.len = len;
+            }
+            Way::Flagged => {
+                let mask = RowMask { address: batch.new.at(0) as u64, is_bitmap: 0, first_bit: 0 };
+                let rows = Rows { len: done, keys: batch.rows.keys, mask };
+                // SAFETY: the flags of those rows are written.
+                unsafe {
+                    erase(cpu, table, &Removal { rows, values: Column::NONE, erased: Column::NONE })
+                }
+            }
         }
     }
 }

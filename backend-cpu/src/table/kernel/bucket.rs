@@ -33,6 +33,18 @@ impl<const K: usize, const P: usize> Bucket<K, P> {
         Column::new((self.0 + BUCKET_BYTES - Self::SLOTS * P) as u64, P)
     }
 
+    /// The address of a slot's payload, or if there are none, of its key.
+    #[inline(always)]
+    pub fn place(self, slot: u8) -> u64 {
+        (if P == 0 { self.keys() } else { self.payloads() }).at(slot.into()) as u64
+    }
+
+    /// The slot with this [place](Self::place).
+    #[inline(always)]
+    pub fn slot_at(self, place: *mut u8) -> usize {
+        (place as usize - self.place(0) as usize) / if P == 0 { K } else { P }
+    }
+
     #[inline(always)]
     pub unsafe fn is_full(self) -> bool {
         // SAFETY: the caller's promise.

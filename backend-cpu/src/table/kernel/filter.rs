@@ -2,9 +2,10 @@
 //!
 //! It is a 32nd of the table's size, so it stays in cache where the buckets do not. Every four
 //! buckets share a word, in which each key that has its home there sets three bits. A word therefore
-//! belongs to the thread that owns its region. Bits of keys that are gone only cost time.
+//! belongs to the thread that owns its region. Bits of keys that are gone only cost time, until upkeep.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use hashaccel_core::table::{BUCKET_BYTES, Layout};
 
@@ -34,6 +35,16 @@ pub fn bytes(layout: &Layout) -> u64 {
 pub fn word(view: &View, bucket: usize) -> *mut u64 {
     let index = bucket.wrapping_sub(view.address) / (BUCKETS_PER_WORD * BUCKET_BYTES);
     (view.filter as *mut u64).wrapping_add(index)
+}
+
+/// Forgets the keys whose homes are in a region, if the table has a filter.
+pub unsafe fn clear(view: &View, region: Range<u32>) {
+    if view.filter != 0 {
+        // SAFETY: the caller owns the region, which has whole words.
+        unsafe {
+            word(view, view.bucket(region.start)).write_bytes(0, region.len() / BUCKETS_PER_WORD)
+        }
+    }
 }
 
 /// A key's bits, from parts of its hash that choose neither its bucket nor its mark.

@@ -8,19 +8,27 @@ use super::bucket::{Bucket, NO_SLOT};
 use super::pipeline::{
     Ahead, BLOCK, Block, GROUP, Idle, Queue, Waiting, prefetch_if, prefetch_rows,
 };
-use super::{Vector, View, prefetch};
+use super::{Vector, View, is_cached, prefetch};
 use crate::table::rows::{Bits, Column, Rows, low_bits};
 
-/// A table of up to this many buckets stays in a core's own cache, where prefetches only cost time.
-const CACHED_BUCKETS: u32 = 1 << 14;
+/// What a lookup gives for a key that it finds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Want {
+    /// Its value or id, perhaps widened.
+    Payload,
+    /// The address of its value.
+    Value,
+    /// Its slot's [place](Bucket::place). Only in a wide table is that not the address of its value.
+    Slot,
+}
 
 /// Rows to look up, and their optional outputs.
 #[derive(Clone, Copy)]
 pub struct Lookup {
     pub rows: Rows,
-    /// Each row's payload, perhaps widened.
+    pub want: Want,
     pub values: Column,
-    /// The value of a row that is not found.
+    /// The value of a row that is not found, or its address if it has over 8 bytes.
     pub missing: u64,
     /// The value of a masked row.
     pub masked: u64,
@@ -28,6 +36,11 @@ pub struct Lookup {
 }
 
 impl Lookup {
+    /// A job in which masked rows and misses give the same.
+    pub fn new(rows: Rows, want: Want, values: Column, missing: u64, found: Column) -> Self {
+        Self { rows, want, values, missing, masked: missing, found }
+    }
+
     /// At most `len` rows, from `start` on.
     pub fn slice(&self, start: usize, len: usize) -> Self {
         let (values, found) = (self.values.skip(start), self.found.skip(start));
@@ -53,10 +66,10 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
     let mut seen = Seen { payloads: [0; BLOCK], slots: [0; BLOCK], passed: [0; BLOCK] };
     // The zero bucket holds nothing but the key 1, and is never full.
     let miss = Idle { bucket: view.bucket(view.layout.buckets()), key: 2 };
-    let cached = view.layout.buckets() <= CACHED_BUCKETS;
+    let cached = is_cached(&view.layout);
     let mut mostly_missed = false;
     // Marks only end a search early. Out of cache they are not worth their lines while every key
-    // seems to be there, and a search then goes on from any full bucket.
+    // seems to be there, and a search then goes on from any full bucket. That needs there to be no holes.
     let mut use_marks = true;
     // SAFETY: the caller's promise. Every bucket is the table's, and every row the job's.
     unsafe {
@@ -72,7 +85,7 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
                 (true, true, _) => seen.look_for_misses::<V, K, P>(view, block),
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
-            seen.report::<P>(job, start, block);
+            seen.report::<K, P>(job, start, block);
             retry::<V, K, P>(view, job, &mut queue, &mut ahead, use_marks);
 
             let missed = V::equal_bytes(&seen.slots, NO_SLOT) & low_bits(block.len);
@@ -94,7 +107,7 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
                 retry::<V, K, P>(view, job, &mut queue, &mut ahead, use_marks);
             }
             ahead.finish();
-            use_marks = cached || going_on != missed;
+            use_marks = cached || view.has_holes || going_on != missed;
             (block, next) = (next, block);
         }
     }
@@ -102,8 +115,8 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
 
 /// The three ways to look give the same answers. Its methods need what [`find`] does.
 impl Seen {
-    /// For misses in a table out of cache. Marks cost a line of their own, so only a miss in a full bucket asks
-    /// for them.
+    /// For misses in a table out of cache. Marks cost a line of their own, so only a miss in a bucket
+    /// that may have any asks for them.
     #[inline(always)]
     unsafe fn look_far<V: Vector, const K: usize, const P: usize>(
         &mut self,
@@ -119,8 +132,9 @@ impl Seen {
                 let home = Bucket::<K, P>(block.homes[i]);
                 // SAFETY: the caller's promise.
                 let (entry, full) = unsafe { (home.get::<V>(block.stored[i]), home.is_full()) };
-                ((self.slots[i], self.payloads[i]), self.passed[i]) = (entry, full.into());
-                prefetch_if(full & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
+                let passed = full | view.has_holes;
+                ((self.slots[i], self.payloads[i]), self.passed[i]) = (entry, passed.into());
+                prefetch_if(passed & (entry.0 == NO_SLOT), view.marks_of(home.0), home.0);
             }
         }
     }
@@ -171,12 +185,22 @@ impl Seen {
 
     /// Writes the block's outputs. A later probe may overwrite a miss.
     #[inline(always)]
-    unsafe fn report<const P: usize>(&self, job: &Lookup, start: usize, block: &Block) {
+    unsafe fn report<const K: usize, const P: usize>(
+        &self,
+        job: &Lookup,
+        start: usize,
+        block: &Block,
+    ) {
         // SAFETY: the caller's promise.
         unsafe {
             if job.found.is_some() {
                 let found = |i: usize| (self.slots[i] != NO_SLOT).into();
                 block.write(job.found.with_width(1), start, found);
+            }
+            if job.want != Want::Payload {
+                let place = |i: usize| Bucket::<K, P>(block.homes[i]).place(self.slots[i]);
+                let value = |i: usize| or_missing((self.slots[i], place(i)), job);
+                return block.write(job.values.with_width(8), start, value);
             }
             if P == 0 || !job.values.is_some() {
                 return;
@@ -222,6 +246,10 @@ unsafe fn retry<V: Vector, const K: usize, const P: usize>(
                 let entry @ (slot, _) = bucket.get::<V>(waiting.stored);
                 job.found.with_width(1).report(waiting.row, (slot != NO_SLOT).into());
                 match job.values.width {
+                    _ if job.want != Want::Payload => {
+                        let place = or_missing((slot, bucket.place(slot)), job);
+                        job.values.with_width(8).write(waiting.row, place)
+                    }
                     _ if P == 0 => {}
                     4 if P == 4 => {
                         job.values.with_width(4).report(waiting.row, or_missing(entry, job))

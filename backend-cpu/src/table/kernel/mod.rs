@@ -9,6 +9,8 @@ pub mod filter;
 mod find;
 mod insert;
 mod pipeline;
+mod remove;
+pub mod single;
 mod vector;
 
 use std::ops::Range;
@@ -18,11 +20,17 @@ use hashaccel_core::{Result, error};
 
 use self::bucket::Bucket;
 pub use self::filter::Candidates;
-pub use self::find::Lookup;
+pub use self::find::{Lookup, Want};
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
 pub use self::vector::{Portable, Vector, prefetch};
-use super::rows::Column;
+use super::rows::{Column, Targets};
 use crate::isa::Isa;
+
+/// Whether a table stays in a core's own cache, where prefetches only cost time.
+#[inline(always)]
+pub fn is_cached(layout: &Layout) -> bool {
+    layout.bytes() <= 1040 << 10
+}
 
 /// A table's memory, as the kernels see it.
 #[derive(Clone, Copy)]
@@ -32,6 +40,8 @@ pub struct View {
     pub hasher: Hasher,
     /// The address of its [`filter`], or zero.
     pub filter: usize,
+    /// Whether a bucket with marks may have an empty slot.
+    pub has_holes: bool,
 }
 
 impl View {
@@ -52,7 +62,7 @@ impl View {
     }
 
     #[inline(always)]
-    fn marks(&self, number: u32) -> *mut u8 {
+    pub fn marks(&self, number: u32) -> *mut u8 {
         (self.address + self.layout.marks_offset() as usize + number as usize) as *mut u8
     }
 
@@ -102,6 +112,8 @@ pub struct Kernels {
     pub sieve: unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize,
     pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
     pub export: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
+    pub evict: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
+    pub remove: unsafe fn(&View, &Targets, was_gone: &dyn Fn(usize)) -> usize,
 }
 
 /// Names the owner of each key's home.
@@ -172,9 +184,21 @@ macro_rules! kernels {
             // SAFETY: the caller's promise.
             unsafe { filter::sieve::<K>(view, job, most, list) }
         }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn evict<const K: usize, const P: usize>(
+            view: &View,
+            buckets: Range<u32>,
+            keys: Column,
+            payloads: Column,
+        ) -> usize {
+            // SAFETY: the caller's promise.
+            unsafe { remove::evict::<K, P>(view, buckets, keys, payloads) }
+        }
         fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
             let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
-            Some(Kernels { find, find_far: find, insert, sieve, route: route::<K>, export: export::<K, P> })
+            let (export, evict, remove) = (export::<K, P>, evict::<K, P>, remove::remove::<K, P>);
+            let route = route::<K>;
+            Some(Kernels { find, find_far: find, insert, sieve, route, export, evict, remove })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),
@@ -189,7 +213,7 @@ macro_rules! kernels {
 }
 
 impl Kernels {
-    pub fn new(isa: Isa, key_bytes: u32, payload_bytes: u32) -> Result<Self> {
+    pub fn new(isa: Isa, (key_bytes, payload_bytes): (u32, u32)) -> Result<Self> {
         let sized: fn((u32, u32)) -> Option<Self> = match isa {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512Bf16 | Isa::Avx512 => {
@@ -202,7 +226,7 @@ impl Kernels {
         let kernels: Self = sized((key_bytes, payload_bytes)).ok_or_else(|| {
             error!(
                 Unsupported,
-                "keys of {key_bytes} bytes with values of {payload_bytes}: each must be 4 or 8"
+                "keys of {key_bytes} bytes with values of {payload_bytes}: each must be whole words"
             )
         })?;
         // The first processors with AVX-512 lower their clock for it, which costs a loop that mostly waits for
@@ -210,7 +234,7 @@ impl Kernels {
         #[cfg(target_arch = "x86_64")]
         if isa == Isa::Avx512 {
             return Ok(Self {
-                find_far: Self::new(Isa::Avx2, key_bytes, payload_bytes)?.find,
+                find_far: Self::new(Isa::Avx2, (key_bytes, payload_bytes))?.find,
                 ..kernels
             });
         }
