@@ -41,6 +41,27 @@
 // A byte, true unless it is zero.
 #define HASHACCEL_BOOL 6
 
+// double.
+#define HASHACCEL_F64 7
+
+// uint32_t.
+#define HASHACCEL_U32 8
+
+// uint64_t.
+#define HASHACCEL_U64 9
+
+// int8_t.
+#define HASHACCEL_I8 10
+
+// uint8_t.
+#define HASHACCEL_U8 11
+
+// int16_t.
+#define HASHACCEL_I16 12
+
+// uint16_t.
+#define HASHACCEL_U16 13
+
 // For hashaccel_tensor.flags: `strides` and `start` are given.
 #define HASHACCEL_TENSOR_STRIDED 1
 
@@ -83,7 +104,7 @@
 // A table with a value for each key.
 #define HASHACCEL_MAP 2
 
-// A table with an id for each key: 0, 1, 2, ... in order of first appearance.
+// A table with an id for each key. New keys take the lowest free ids, in row order.
 #define HASHACCEL_INDEX 3
 
 // For hashaccel_table_options.flags: the table refuses new keys when it is full, and does not grow.
@@ -92,17 +113,62 @@
 // For hashaccel_table_options.flags: `seed` is given. Otherwise the table draws its own.
 #define HASHACCEL_TABLE_SEEDED 2
 
-// For hashaccel_rows.flags: `mask` is an Arrow validity bitmap, lowest bit first.
-#define HASHACCEL_ROWS_BITMAP 1
+// For hashaccel_table_reserve_scratch: keys may come as columns, which need room to be packed.
+#define HASHACCEL_SCRATCH_COLUMNS 1
 
-// The first row of a new key is the one reported as new, and its value is stored.
+// For hashaccel_table_reserve_scratch: only give the size.
+#define HASHACCEL_SCRATCH_SIZE_ONLY 2
+
+// Nothing. The first row of a new key is the one reported as new, and its value is stored.
 #define HASHACCEL_ON_DUPLICATE_FIRST 0
 
-// Any one row of a new key is, which can be faster. An index takes this as FIRST.
+// Nothing. Any one row of a new key is, which can be faster. An index takes this as FIRST.
 #define HASHACCEL_ON_DUPLICATE_ANY 1
+
+// Replaces the value. This and the rest are for maps.
+#define HASHACCEL_ON_DUPLICATE_LAST 2
+
+// Adds to the value, which is one 32- or 64-bit number of the table's value_dtype. Integers wrap. On
+// one device, float sums of the same batches repeat bit for bit.
+#define HASHACCEL_ON_DUPLICATE_SUM 3
+
+// Keeps the lesser of such values. -0 is less than +0, and any number replaces a NaN.
+#define HASHACCEL_ON_DUPLICATE_MIN 4
+
+// Keeps the greater, likewise.
+#define HASHACCEL_ON_DUPLICATE_MAX 5
+
+// Adds one to a 32- or 64-bit integer that starts from zero. The rows have no values.
+#define HASHACCEL_ON_DUPLICATE_COUNT 6
 
 // For hashaccel_find_options.flags: `missing_id` is given.
 #define HASHACCEL_FIND_MISSING_ID 1
+
+// A left row gives a pair with each right row that has its key.
+#define HASHACCEL_JOIN_INNER 0
+
+// The same, or one pair with -1 if there is none.
+#define HASHACCEL_JOIN_LEFT 1
+
+// A left row gives a pair with the first right row that has its key, if there is any.
+#define HASHACCEL_JOIN_SEMI 2
+
+// A left row gives a pair with -1, if no right row has its key.
+#define HASHACCEL_JOIN_ANTI 3
+
+// For hashaccel_join_options.flags: a null matches a null. Both sides must then have columns of the
+// same widths. Without it, nulls match nothing.
+#define HASHACCEL_JOIN_NULLS_EQUAL 1
+
+// For hashaccel_rows.flags: `mask` is an Arrow validity bitmap, lowest bit first.
+#define HASHACCEL_ROWS_BITMAP 1
+
+// For hashaccel_column.flags: `validity` has a byte per row, which is null if that is zero.
+#define HASHACCEL_COLUMN_VALIDITY_BYTES 1
+
+// For the flags of hashaccel_slot_requests and hashaccel_slot_outputs: `active`, or `placed`, has a byte
+// per row.
+#define HASHACCEL_SLOTS_BYTE_FLAGS 1
 
 // Memory on a device.
 typedef struct hashaccel_buffer hashaccel_buffer;
@@ -112,6 +178,13 @@ typedef struct hashaccel_device hashaccel_device;
 
 // The devices that opened, and the reason for each device or backend that did not.
 typedef struct hashaccel_device_list hashaccel_device_list;
+
+// The right side of a join, grouped by key. Any number of left sides may probe it, also at once.
+typedef struct hashaccel_join_table hashaccel_join_table;
+
+// A join that is counted. Its pairs are in order of left row and then right row, and can be taken whole
+// or in pieces. It needs neither side's keys, and may outlive its join table.
+typedef struct hashaccel_matches hashaccel_matches;
 
 // A mask compiled for one device, to share between calls. It does not refer to the mask's arrays.
 typedef struct hashaccel_plan hashaccel_plan;
@@ -299,9 +372,9 @@ typedef struct hashaccel_table_options {
   uint32_t kind;
   // Any of HASHACCEL_TABLE_FIXED and HASHACCEL_TABLE_SEEDED.
   uint32_t flags;
-  // The bytes of a key: 4 or 8.
+  // The bytes of a key: 1 to 256.
   uint64_t key_bytes;
-  // For a map, the bytes of a value: 4 or 8.
+  // For a map, the bytes of a value: 1 to 256.
   uint64_t value_bytes;
   // The distinct keys that it takes without growing. It is not rounded up.
   uint64_t capacity;
@@ -309,15 +382,88 @@ typedef struct hashaccel_table_options {
   double load;
   // The seed of its hash, which changes no answer.
   uint64_t seed;
+  // The type of the numbers in a key, for snapshots. By default HASHACCEL_U8.
+  uint32_t key_dtype;
+  // The same for a map's values. Sums, minima, maxima and counts need it.
+  uint32_t value_dtype;
 } hashaccel_table_options;
+
+// The outputs of an export, each optional. They may be longer than its rows.
+typedef struct hashaccel_export_outputs {
+  // The size of this struct.
+  uint64_t size;
+  // Each row's key. A free id's is zeros.
+  struct hashaccel_array keys;
+  // From a map: each row's value.
+  struct hashaccel_array values;
+  // From an index: a byte for each id, 1 if a key has it and else 0.
+  struct hashaccel_array live;
+} hashaccel_export_outputs;
+
+// What a table holds, and its size.
+typedef struct hashaccel_table_info {
+  // The size of this struct.
+  uint64_t size;
+  // The keys that it holds.
+  uint64_t length;
+  // The keys that it takes without growing.
+  uint64_t capacity;
+  // The bytes of device memory that it owns.
+  uint64_t bytes;
+  // HASHACCEL_SET, HASHACCEL_MAP or HASHACCEL_INDEX.
+  uint32_t kind;
+  // HASHACCEL_TABLE_FIXED, or 0.
+  uint32_t flags;
+  // The bytes of a key.
+  uint64_t key_bytes;
+  // The bytes of a map's value, or 0.
+  uint64_t value_bytes;
+  // The type of the numbers in a key.
+  uint32_t key_dtype;
+  // The type of the numbers in a map's value, or 0.
+  uint32_t value_dtype;
+} hashaccel_table_info;
+
+// The work that a table's lookups take, in buckets of 64 bytes. It varies with the seed, the device
+// and the release.
+typedef struct hashaccel_probe_lengths {
+  // The size of this struct.
+  uint64_t size;
+  // The mean to find one of its keys, or 0 if it is empty.
+  double mean;
+  // The most to find any of them.
+  uint64_t max;
+  // An estimate of the mean to miss an absent key.
+  double mean_miss;
+} hashaccel_probe_lengths;
+
+// One column of keys. Columns mean their packed form: each row's fields side by side, with no padding.
+//
+// A table whose keys may hold nulls needs room for a bit per column, in whole bytes, after the fields.
+// A null's field is then zeros and its bit is set, lowest first, so nulls equal each other.
+typedef struct hashaccel_column {
+  // A field per row.
+  struct hashaccel_array data;
+  // The bytes of a field.
+  uint64_t field_bytes;
+  // Optional: an Arrow validity bitmap, lowest bit first, in which a null's bit is clear.
+  struct hashaccel_array validity;
+  // The bitmap's bit for row 0.
+  uint64_t validity_first_bit;
+  // HASHACCEL_COLUMN_VALIDITY_BYTES, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_column;
 
 // A batch, which acts as if its rows ran one at a time, in order.
 //
-// Keys and values in a buffer start at a multiple of their width. On the host they may lie anywhere.
+// In a buffer, keys and values of 8 bytes start at a multiple of 8, and those of other multiples of 4
+// at a multiple of 4. On the host they may lie anywhere.
 typedef struct hashaccel_rows {
   // The size of this struct.
   uint64_t size;
-  // A key per row. Its length gives the number of rows.
+  // A key per row, unless there are `columns`. Its length gives the number of rows.
   struct hashaccel_array keys;
   // To insert into a map, a value per row.
   struct hashaccel_array values;
@@ -330,13 +476,19 @@ typedef struct hashaccel_rows {
   uint32_t flags;
   // Zero.
   uint32_t reserved;
+  // The bytes of one of `keys`, 1 to 256. For a table's call, the table's by default.
+  uint64_t key_bytes;
+  // The keys as columns, in place of `keys` and `key_bytes`.
+  const struct hashaccel_column *columns;
+  // How many there are, up to 32.
+  uint64_t column_count;
 } hashaccel_rows;
 
 // The options of an insert.
 typedef struct hashaccel_insert_options {
   // The size of this struct.
   uint64_t size;
-  // HASHACCEL_ON_DUPLICATE_FIRST or _ANY. Neither changes a key that is already there.
+  // What a row does to a key that is already there: one of HASHACCEL_ON_DUPLICATE_FIRST and the rest.
   uint32_t on_duplicate;
   // Zero.
   uint32_t reserved;
@@ -350,11 +502,16 @@ typedef struct hashaccel_row_outputs {
   struct hashaccel_array is_new;
   // From an insert: whether a full, fixed table refused the row. All rows of a key share one fate.
   struct hashaccel_array refused;
+  // From an insert with MIN or MAX: for each key that the batch added or improved, the first row
+  // with its final value.
+  struct hashaccel_array won;
   // From a find: whether the row's key is there.
   struct hashaccel_array found;
-  // From a find in a map: the row's value.
+  // From an erase: whether the row removed its key. Of the rows with one key, the first does.
+  struct hashaccel_array erased;
+  // From a map: the value that a find found or an erase removed, or zero.
   struct hashaccel_array values;
-  // From an index: the row's id, or -1.
+  // From an index: the row's id, or the id that it freed, or -1.
   struct hashaccel_array ids;
   // The type of `ids`: HASHACCEL_I64, which is the default, or HASHACCEL_I32.
   uint32_t id_dtype;
@@ -376,17 +533,95 @@ typedef struct hashaccel_find_options {
   uint32_t reserved;
 } hashaccel_find_options;
 
-// The size of a table.
-typedef struct hashaccel_table_info {
+// Row numbers in groups: those of group g are rows[offsets[g]] up to rows[offsets[g + 1]], in order.
+// Each output is optional.
+typedef struct hashaccel_group_outputs {
   // The size of this struct.
   uint64_t size;
-  // The keys that it holds.
-  uint64_t length;
-  // The keys that it takes without growing.
-  uint64_t capacity;
-  // The bytes of device memory that it owns.
-  uint64_t bytes;
-} hashaccel_table_info;
+  // Where each group starts, and then where the last ends. It has room for one more than the shards
+  // of a partition, or than the rows of a batch that is grouped. The rest is left alone.
+  struct hashaccel_array offsets;
+  // An element per row: the rows of the groups, and then -1 for each that is masked.
+  struct hashaccel_array rows;
+  // Each row's group, or -1.
+  struct hashaccel_array ids;
+  // The type of all three: HASHACCEL_I64, which is the default, or HASHACCEL_I32.
+  uint32_t id_dtype;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_group_outputs;
+
+// How to make a join table.
+typedef struct hashaccel_join_options {
+  // The size of this struct.
+  uint64_t size;
+  // HASHACCEL_JOIN_NULLS_EQUAL, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_join_options;
+
+// Pairs of row numbers. Each output is optional, and both have one length.
+typedef struct hashaccel_pair_outputs {
+  // The size of this struct.
+  uint64_t size;
+  // Each pair's left row.
+  struct hashaccel_array left;
+  // Each pair's right row, or -1.
+  struct hashaccel_array right;
+  // The type of both: HASHACCEL_I64, which is the default, or HASHACCEL_I32.
+  uint32_t id_dtype;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_pair_outputs;
+
+// The caller's buckets, which a reservation updates in place. The arrays are of uint32_t.
+typedef struct hashaccel_buckets {
+  // The size of this struct.
+  uint64_t size;
+  // Each bucket's slots in use, for a power of two of buckets. One past `bucket_size` counts as full.
+  struct hashaccel_array fill;
+  // Optional: a word for each bucket, 2^fill - 1, in which each slot taken sets its bit.
+  struct hashaccel_array occupancy;
+  // The slots of a bucket: 1 to 32.
+  uint32_t bucket_size;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_buckets;
+
+// The rows that want a slot. The arrays are of uint32_t.
+typedef struct hashaccel_slot_requests {
+  // The size of this struct.
+  uint64_t size;
+  // Each row's first bucket. One out of range counts as not active, and is a fault.
+  struct hashaccel_array start;
+  // Each row's step from one bucket to the next.
+  struct hashaccel_array step;
+  // Optional: the rows that take part, unless their element is zero.
+  struct hashaccel_array active;
+  // The buckets that a row tries, its start included. By default, and at most, their number.
+  uint64_t max_probes;
+  // HASHACCEL_SLOTS_BYTE_FLAGS, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_slot_requests;
+
+// Where each row was placed. Each output is optional, and of uint32_t.
+typedef struct hashaccel_slot_outputs {
+  // The size of this struct.
+  uint64_t size;
+  // The row's bucket, or its start if it was not placed.
+  struct hashaccel_array bucket;
+  // Its slot in that bucket, or 0.
+  struct hashaccel_array slot;
+  // 1 if it was placed, or else 0.
+  struct hashaccel_array placed;
+  // HASHACCEL_SLOTS_BYTE_FLAGS, or 0.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_slot_outputs;
 
 // The call succeeded.
 #define HASHACCEL_OK 0
@@ -411,6 +646,12 @@ typedef struct hashaccel_table_info {
 
 // A fault in hashaccel or in a plugin.
 #define HASHACCEL_INTERNAL 7
+
+// A file could not be read or written.
+#define HASHACCEL_IO 8
+
+// A file is not a snapshot, or not as it was saved.
+#define HASHACCEL_DAMAGED 9
 
 #ifdef __cplusplus
 extern "C" {
@@ -522,6 +763,63 @@ hashaccel_status hashaccel_table_create(const struct hashaccel_stream *stream,
                                         const struct hashaccel_table_options *options,
                                         struct hashaccel_table **table);
 
+// Makes a table of a snapshot that was saved on any device.
+//
+// With NULL for `options` it is whatever was saved, with its capacity and load, and fixed if it was.
+// Otherwise the file must hold what they describe, and their capacity is raised to what it needs.
+hashaccel_status hashaccel_table_load(const struct hashaccel_stream *stream,
+                                      const char *path,
+                                      const struct hashaccel_table_options *options,
+                                      struct hashaccel_table **table);
+
+// Waits as hashaccel_stream_wait does, and writes a snapshot: a safetensors file. An old file is
+// replaced atomically, or left whole.
+hashaccel_status hashaccel_table_save(const struct hashaccel_stream *stream,
+                                      const struct hashaccel_table *table,
+                                      const char *path);
+
+// Waits as hashaccel_stream_wait does, copies out what the table holds, and gives the rows of that.
+// Either of `outputs` and `rows` may be NULL.
+//
+// A set or map has a row for each key, in no specified order. An index has a row for each id, up to
+// the highest that is live.
+hashaccel_status hashaccel_table_export(const struct hashaccel_stream *stream,
+                                        const struct hashaccel_table *table,
+                                        const struct hashaccel_export_outputs *outputs,
+                                        uint64_t *rows);
+
+// Raises the capacity, even of a fixed table, to `capacity` keys in all.
+hashaccel_status hashaccel_table_reserve(const struct hashaccel_stream *stream,
+                                         struct hashaccel_table *table,
+                                         uint64_t capacity);
+
+// Readies the stream for the table's batches of up to `rows` rows, and gives the bytes of scratch that
+// those need, unless `bytes` is NULL. `flags` has any of HASHACCEL_SCRATCH_COLUMNS and _SIZE_ONLY.
+//
+// After that, calls on buffers neither allocate nor wait, while the table is fixed and keeps its capacity.
+hashaccel_status hashaccel_table_reserve_scratch(const struct hashaccel_stream *stream,
+                                                 const struct hashaccel_table *table,
+                                                 uint64_t rows,
+                                                 uint32_t flags,
+                                                 uint64_t *bytes);
+
+// Removes every key, and keeps the capacity.
+hashaccel_status hashaccel_table_clear(const struct hashaccel_stream *stream,
+                                       struct hashaccel_table *table);
+
+// Waits as hashaccel_stream_wait does, and describes the table even after a fault.
+hashaccel_status hashaccel_table_get_info(const struct hashaccel_stream *stream,
+                                          const struct hashaccel_table *table,
+                                          struct hashaccel_table_info *info);
+
+// Waits for the table's work, and visits all of it to measure its probes.
+hashaccel_status hashaccel_table_get_probe_lengths(const struct hashaccel_stream *stream,
+                                                   const struct hashaccel_table *table,
+                                                   struct hashaccel_probe_lengths *lengths);
+
+// Frees a table once the work queued on it is done.
+void hashaccel_table_destroy(struct hashaccel_table *table);
+
 // Adds a batch's keys. `options` and `outputs` may be NULL.
 //
 // After HASHACCEL_TABLE_FULL, reserving more and sending the refused rows again completes the job.
@@ -538,22 +836,73 @@ hashaccel_status hashaccel_table_find(const struct hashaccel_stream *stream,
                                       const struct hashaccel_find_options *options,
                                       const struct hashaccel_row_outputs *outputs);
 
-// Raises the capacity, even of a fixed table, to `capacity` keys in all.
-hashaccel_status hashaccel_table_reserve(const struct hashaccel_stream *stream,
-                                         struct hashaccel_table *table,
-                                         uint64_t capacity);
+// Removes a batch's keys. `outputs` may be NULL.
+hashaccel_status hashaccel_table_erase(const struct hashaccel_stream *stream,
+                                       struct hashaccel_table *table,
+                                       const struct hashaccel_rows *rows,
+                                       const struct hashaccel_row_outputs *outputs);
 
-// Removes every key, and keeps the capacity.
-hashaccel_status hashaccel_table_clear(const struct hashaccel_stream *stream,
-                                       struct hashaccel_table *table);
+// Gives each distinct key's rows, with the groups in order of first appearance, and waits for their
+// number. Nulls equal each other. Either of `outputs` and `groups` may be NULL.
+hashaccel_status hashaccel_group(const struct hashaccel_stream *stream,
+                                 const struct hashaccel_rows *rows,
+                                 const struct hashaccel_group_outputs *outputs,
+                                 uint64_t *groups);
 
-// Waits as hashaccel_stream_wait does, and gives the table's size even after a fault.
-hashaccel_status hashaccel_table_get_info(const struct hashaccel_stream *stream,
-                                          const struct hashaccel_table *table,
-                                          struct hashaccel_table_info *info);
+// Splits rows among `shards` groups, from 1 to 2^31 - 1, and keeps their order.
+//
+// On every machine and in every release, a key goes to the shard ((h >> 32) * shards) >> 32, where h is
+// the XXH64 of its bytes with seed 0. A null counts as zeros, and has no bit of its own.
+hashaccel_status hashaccel_partition(const struct hashaccel_stream *stream,
+                                     const struct hashaccel_rows *rows,
+                                     uint64_t shards,
+                                     const struct hashaccel_group_outputs *outputs);
 
-// Frees a table once the work queued on it is done.
-void hashaccel_table_destroy(struct hashaccel_table *table);
+// Groups the right side of a join, and waits. Masked rows take no part. `options` may be NULL.
+hashaccel_status hashaccel_join_table_create(const struct hashaccel_stream *stream,
+                                             const struct hashaccel_rows *right,
+                                             const struct hashaccel_join_options *options,
+                                             struct hashaccel_join_table **table);
+
+// Looks the left side's keys up for a join of this kind, such as HASHACCEL_JOIN_INNER, and waits for the
+// number of pairs. A masked row gives no pair, in any kind of join.
+hashaccel_status hashaccel_join_table_probe(const struct hashaccel_stream *stream,
+                                            const struct hashaccel_join_table *table,
+                                            const struct hashaccel_rows *left,
+                                            uint32_t kind,
+                                            struct hashaccel_matches **matches);
+
+// Frees a join table.
+void hashaccel_join_table_destroy(struct hashaccel_join_table *table);
+
+// Makes a join table of `right` with the default options, and probes it once with `left`.
+hashaccel_status hashaccel_join(const struct hashaccel_stream *stream,
+                                const struct hashaccel_rows *left,
+                                const struct hashaccel_rows *right,
+                                uint32_t kind,
+                                struct hashaccel_matches **matches);
+
+// Gives the number of a join's pairs, none of which has been made.
+hashaccel_status hashaccel_matches_get_count(const struct hashaccel_matches *matches,
+                                             uint64_t *pairs);
+
+// Fills the outputs with the pairs from `first` on, of which there must be as many.
+hashaccel_status hashaccel_matches_write(const struct hashaccel_stream *stream,
+                                         const struct hashaccel_matches *matches,
+                                         uint64_t first,
+                                         const struct hashaccel_pair_outputs *outputs);
+
+// Frees a join's matches once the work queued on them is done.
+void hashaccel_matches_destroy(struct hashaccel_matches *matches);
+
+// Gives each row a slot in the caller's own buckets, the same on every device. `outputs` may be NULL.
+//
+// It runs in rounds. The rows that wait at a bucket take its next free slots in row order, and the rest
+// move to (bucket + step) mod buckets, until no row can be placed.
+hashaccel_status hashaccel_reserve_slots(const struct hashaccel_stream *stream,
+                                         const struct hashaccel_buckets *buckets,
+                                         const struct hashaccel_slot_requests *requests,
+                                         const struct hashaccel_slot_outputs *outputs);
 
 #ifdef __cplusplus
 }  // extern "C"
