@@ -53,7 +53,8 @@ impl fmt::Debug for DType {
 
 /// An array of up to four axes. Its shape is given by the operation that holds it.
 ///
-/// An axis that is unused, broadcast or of length 1 has stride 0.
+/// A shape of fewer axes names the first ones. An axis that is unused, broadcast or of length 1 has
+/// stride 0.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tensor {

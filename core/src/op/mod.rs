@@ -29,6 +29,12 @@ pub mod fault {
     pub const Q_LENGTH: u32 = 2;
     /// An entry of `kv_lengths` was out of range.
     pub const KV_LENGTH: u32 = 4;
+    /// A page that holds a kept key was out of range.
+    pub const PAGE: u32 = 1 << 8;
+    /// A sequence of packed queries was out of range, or too long.
+    pub const Q_START: u32 = 1 << 9;
+    /// A sequence of packed keys was out of range, or too long.
+    pub const KV_START: u32 = 1 << 10;
 }
 
 /// The struct of an operation.
@@ -108,6 +114,8 @@ operations! {
     0x202 => BuildPlan,
     0x203 => CountTiles,
     0x204 => Attend,
+    0x210 => AttendBackward,
+    0x211 => Merge,
     #[doc(hidden)]
     0x8000_0000 => InspectTable,
     #[doc(hidden)]

@@ -141,7 +141,7 @@ impl RawAttention<'_> {
         ensure!(scale.is_finite(), InvalidArgument, "scale is {scale}; it must be finite");
 
         let mut call = Call::new(stream);
-        let mut bias = hashaccel_core::Bias { dense: hashaccel_core::Tensor::ABSENT, heads: 1 };
+        let mut bias = hashaccel_core::Bias::NONE;
         if let Some(dense) = self.bias {
             dense.check_type("bias", own_or_f32)?;
             bias.heads = scores.broadcast("bias", &dense)?[1];

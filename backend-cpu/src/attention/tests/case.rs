@@ -231,6 +231,7 @@ impl Case {
         let bias = Bias {
             dense: self.bias.as_mut().map_or(Tensor::ABSENT, Array::tensor),
             heads: self.bias.as_ref().map_or(0, |bias| bias.shape[1] as u64),
+            ..Bias::NONE
         };
         let (q, k, v, scale) = (self.q.tensor(), self.k.tensor(), self.v.tensor(), self.scale);
         let op = Attend {
