@@ -65,6 +65,7 @@ fn tiles_and_words_equal_the_rule() {
             keep_batch: has_keep as u64,
             keep_queries: has_keep as u64 * queries as u64,
             segments: has_ids as u64,
+            ..MaskShape::default()
         };
         let layout = Layout::new(shape, random.u32(1..40), 32 * random.u32(1..3)).unwrap();
         let mut memory = vec![u64::MAX; layout.bytes as usize / 8];

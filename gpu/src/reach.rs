@@ -80,7 +80,7 @@ mod tests {
                 ..Mask::zeroed()
             };
             // SAFETY: each part is one integer on the host.
-            let (bounds, _) = unsafe { Bounds::new(&mask, &shape, 0) };
+            let (bounds, ..) = unsafe { Bounds::new(&mask, &shape, 0) };
             let (reach, size) = (Reach::new(&mask, &shape), TILE as usize);
             for tile in 0..bounds.queries.div_ceil(TILE) {
                 let first = tile as usize * size;

@@ -15,14 +15,22 @@ use crate::kernel::kernels;
 pub const TILE: u32 = 64;
 
 mirror! {
-    Bounds as Bounds { queries: u32, keys: u32, low: i32, high: i32 }
+    Bounds as Bounds {
+        queries: u32, keys: u32, low: i32, high: i32, q_start: u32, kv_start: u32, offset: i64,
+    }
     MaskShape as MaskShape {
-        batch: u64, heads: u64, queries: u64, keys: u64,
-        keep_batch: u64, keep_queries: u64, segments: u64,
+        batch: u64, heads: u64, queries: u64, keys: u64, segments: u64, span_heads: u64,
+        keep_batch: u64, keep_heads: u64, keep_queries: u64, keep_keys: u64,
+        block_batch: u64, block_heads: u64, block_queries: u64, block_keys: u64,
+        top_k: u64, top_k_heads: u64, top_k_queries: u64,
     }
     Mask as Mask {
         flags: u64, left: u64, right: u64, offset: i64, offsets: Tensor,
-        q_lengths: Tensor, kv_lengths: Tensor, q_segments: Tensor, kv_segments: Tensor, keep: Tensor,
+        q_lengths: Tensor, kv_lengths: Tensor, q_starts: Tensor, kv_starts: Tensor,
+        q_rows: u64, kv_rows: u64, q_segments: Tensor, kv_segments: Tensor,
+        span_starts: Tensor, span_ends: Tensor, keep: Tensor, keep_heads: u64,
+        keep_bits: Tensor, keep_bits_heads: u64, key_starts: Tensor, blocks: Tensor,
+        top_k_bias: Tensor,
     }
     Layout as Plan {
         shape: MaskShape, tile_queries: u32, tile_keys: u32, query_tiles: u32, key_tiles: u32,

@@ -1,68 +1,8 @@
-//! Attention, and the plans that drive it.
+//! Attention.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Address, Bias, Handle, Mask, MaskShape, Tensor};
-
-/// Allocates a plan for masks of one shape, any size of which may be zero.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct CreatePlan {
-    /// The size of this struct.
-    pub size: u64,
-    /// *Out*: the new plan, never zero. It is built before it is used.
-    pub plan: Handle,
-    /// The sizes of its masks.
-    pub shape: MaskShape,
-}
-
-/// Destroys a plan once the work queued on it is done.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct DestroyPlan {
-    /// The size of this struct.
-    pub size: u64,
-    /// The plan.
-    pub plan: Handle,
-}
-
-/// Compiles a mask into a plan of its shape, replacing what that held, with no wait.
-///
-/// The plan keeps no address of the mask's.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct BuildPlan {
-    /// The size of this struct.
-    pub size: u64,
-    /// The plan.
-    pub plan: Handle,
-    /// The word for faults.
-    pub faults: Address,
-    /// The mask.
-    pub mask: Mask,
-}
-
-/// Waits for a plan, and counts its tiles. It does not change the plan.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct CountTiles {
-    /// The size of this struct.
-    pub size: u64,
-    /// The plan.
-    pub plan: Handle,
-    /// *Out*: the queries of a tile.
-    pub tile_queries: u64,
-    /// *Out*: the keys of a tile.
-    pub tile_keys: u64,
-    /// *Out*: the tiles that keep no pair.
-    pub empty: u64,
-    /// *Out*: the tiles that keep some pairs.
-    pub partial: u64,
-    /// *Out*: the tiles that keep every pair within the lengths.
-    pub full: u64,
-    /// *Out*: the bytes of device memory that the plan owns.
-    pub bytes: u64,
-}
+use crate::{Address, Bias, Handle, Tensor};
 
 /// Attention forward, over the pairs that the plan keeps.
 ///

@@ -10,6 +10,7 @@
 mod attention;
 mod inspect;
 mod memory;
+mod plan;
 mod table;
 
 pub use attention::*;
@@ -17,6 +18,7 @@ use bytemuck::Pod;
 #[doc(hidden)]
 pub use inspect::*;
 pub use memory::*;
+pub use plan::*;
 pub use table::*;
 
 use crate::{Error, Result, error, sized};
@@ -35,6 +37,8 @@ pub mod fault {
     pub const Q_START: u32 = 1 << 9;
     /// A sequence of packed keys was out of range, or too long.
     pub const KV_START: u32 = 1 << 10;
+    /// An entry of `key_starts` was out of range.
+    pub const KEY_START: u32 = 1 << 11;
 }
 
 /// The struct of an operation.
@@ -114,6 +118,7 @@ operations! {
     0x202 => BuildPlan,
     0x203 => CountTiles,
     0x204 => Attend,
+    0x205 => MapTiles,
     0x210 => AttendBackward,
     0x211 => Merge,
     #[doc(hidden)]

@@ -93,7 +93,7 @@ impl PartsMut<'_> {
         let mut faults = 0;
         for entry in 0..self.bounds.len() {
             // SAFETY: the caller's promise.
-            let (bounds, fault) = unsafe { Bounds::new(mask, &layout.shape, entry) };
+            let (bounds, _, fault) = unsafe { Bounds::new(mask, &layout.shape, entry) };
             self.bounds[entry] = bounds;
             faults |= fault;
             if layout.shape.segments == 0 {

@@ -37,7 +37,8 @@ pub struct Layout {
 impl Layout {
     pub fn new(shape: MaskShape, tile_queries: u32, tile_keys: u32) -> Result<Self> {
         debug_assert!(tile_queries > 0 && tile_keys > 0 && tile_keys.is_multiple_of(32));
-        let MaskShape { batch, heads, queries, keys, keep_batch, keep_queries, segments } = shape;
+        let MaskShape { batch, heads, queries, keys, keep_batch, keep_queries, segments, .. } =
+            shape;
         let query_tiles = queries.div_ceil(tile_queries as u64);
         let key_tiles = keys.div_ceil(tile_keys as u64);
         let state_words = key_tiles.div_ceil(TILES_PER_WORD as u64);

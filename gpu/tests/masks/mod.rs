@@ -114,15 +114,8 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(rig: &'a Rig, queries: u64, keys: u64, segments: bool) -> Self {
         let segments = segments.into();
-        let shape = MaskShape {
-            batch: 1,
-            heads: 1,
-            queries,
-            keys,
-            keep_batch: 0,
-            keep_queries: 0,
-            segments,
-        };
+        let shape =
+            MaskShape { batch: 1, heads: 1, queries, keys, segments, ..MaskShape::default() };
         let mut create = CreatePlan { shape, ..Default::default() };
         rig.submit(0, Op::CreatePlan(&mut create)).unwrap();
         Self { rig, handle: create.plan, shape }
@@ -130,7 +123,8 @@ impl<'a> Plan<'a> {
 
     fn build(&self, mask: Mask) -> Result<()> {
         let faults = self.rig.array(&[0; 4]);
-        let mut build = BuildPlan { plan: self.handle, faults, mask, ..Default::default() };
+        let mut build =
+            BuildPlan { plan: self.handle, faults, shape: self.shape, mask, ..Default::default() };
         self.rig.submit(0, Op::BuildPlan(&mut build))
     }
 

@@ -154,8 +154,12 @@ impl<'a> RawMask<'a> {
             keys,
             keep_batch: dense[0],
             keep_queries: dense[2],
+            keep_heads: self.keep.map_or(0, |_| dense[1]),
+            keep_keys: self.keep.map_or(0, |_| keys),
             segments: self.segments.is_some() as u64,
+            ..MaskShape::default()
         };
+        mask.keep_heads = shape.keep_heads;
         Ok((shape, mask))
     }
 

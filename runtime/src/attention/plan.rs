@@ -93,7 +93,8 @@ impl Plan {
     /// # Safety
     /// The mask is valid for the plan's device and shape, and nothing else has the plan yet.
     pub(super) unsafe fn build(&self, mask: hashaccel_core::Mask, faults: Address) -> Result<()> {
-        let build = BuildPlan { plan: self.handle, faults, mask, ..Default::default() };
+        let build =
+            BuildPlan { plan: self.handle, faults, shape: self.shape, mask, ..Default::default() };
         // SAFETY: the caller's promise.
         unsafe { self.stream.submit(build) }.map(drop)
     }

@@ -29,4 +29,5 @@ KERNEL {
   words[2] = u32(clamp(low, -queries, keys));
   words[3] = u32(clamp(high, -queries, keys));
   store_u32x4(args.plan.bounds + u64(entry) * BOUNDS_BYTES, words);
+  store_u64(args.plan.bounds + u64(entry) * BOUNDS_BYTES + 24u, u64(offset));
 }

@@ -7,6 +7,10 @@ FN Bounds load_bounds(Plan plan, u32 entry) {
   bounds.keys = words[1];
   bounds.low = i32(words[2]);
   bounds.high = i32(words[3]);
+  words = load_u32x4(plan.bounds + u64(entry) * BOUNDS_BYTES + 16u);
+  bounds.q_start = words[0];
+  bounds.kv_start = words[1];
+  bounds.offset = i64(u64(words[2]) | (u64(words[3]) << 32));
   return bounds;
 }
 

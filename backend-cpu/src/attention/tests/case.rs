@@ -209,8 +209,18 @@ impl Case {
             self.keep.as_ref().map_or([0, 1, 0, 0], |keep| keep.shape.map(|size| size as u64));
         let batch = if self.lengths.is_some() { self.q.shape[0] as u64 } else { keep_batch.max(1) };
         let (queries, keys) = (self.q.shape[2] as u64, self.k.shape[2] as u64);
-        let shape =
-            MaskShape { batch, heads, queries, keys, keep_batch, keep_queries, segments: 0 };
+        let shape = MaskShape {
+            batch,
+            heads,
+            queries,
+            keys,
+            keep_batch,
+            keep_queries,
+            keep_heads: keep_batch.min(1) * heads,
+            keep_keys: keep_batch.min(1) * keys,
+            ..Default::default()
+        };
+        mask.keep_heads = shape.keep_heads;
         let mut shared = OwnedPlan::new(shape).unwrap();
         let layout = shared.bytes().1;
         let mut alone = vec![0; layout.bytes as usize / 8];
