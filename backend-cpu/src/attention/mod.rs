@@ -1,19 +1,27 @@
 //! The attention operations.
 //!
-//! [`call`] cuts the output into panels and shares them among threads. [`sweep`] takes a few panels
-//! through the key tiles that the plan names, with a running softmax, by calling the [`kernels`].
+//! A [`call`] cuts the output into [panels](panel). [`forward`] and [`backward`] share them among
+//! threads, which each [`walk`] a few through the keys that the plan names. They load a [`tile`] of keys
+//! at a time, and call the [`kernels`] on it.
 
+mod backward;
+mod bias;
 mod call;
+mod forward;
 mod kernels;
+mod merge;
+mod output;
 mod panel;
-mod parts;
 mod plan;
 mod prefetch;
 mod scratch;
-mod sweep;
+mod share;
+mod shim;
 #[cfg(test)]
 mod tests;
+mod tile;
 mod vector;
+mod walk;
 
 use hashaccel_core::Result;
 use hashaccel_core::op::Op;
@@ -43,8 +51,14 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::InspectPlan(op) => (op.address, op.layout) = (*plan(op.plan)).bytes(),
             Op::Attend(op) => {
                 let call = call::Call::new(op, (*plan(op.plan)).view(), cpu.isa);
-                call.run(&cpu.threads, &cpu.attention_scratch)?;
+                forward::run(&call, &cpu.threads, &cpu.attention_scratch)?;
             }
+            Op::AttendBackward(op) => {
+                let forward = op.forward()?;
+                let plan = (*plan(forward.plan)).view();
+                backward::run((op, &forward), plan, cpu.isa, &cpu.threads, &cpu.attention_scratch)?;
+            }
+            Op::Merge(op) => merge::run(op, cpu.isa, &cpu.threads),
             other => return Err(other.unsupported()),
         }
     }

@@ -2,20 +2,23 @@
 
 use std::ops::Range;
 
-use hashaccel_core::plan::{Row, TILES_PER_WORD, Tile};
+use hashaccel_core::{Address, Tensor};
 
 use super::call::Call;
-use super::kernels::{PANEL, TILE_KEYS};
+use super::kernels::{Features, Kept, PANEL, Read, Strip, TILE_KEYS, clear};
+use super::shim::*;
+use super::walk::Keys;
 
 /// Up to [`PANEL`] rows of the output that have the same KV head and the same row of the plan.
 ///
 /// The heads of a query are neighbours, so a panel spans as few queries as it can, and a mask leaves
 /// it as few keys.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Panel {
     pub entry: usize,
-    /// The rows.
-    pub lanes: usize,
+    pub kv_head: usize,
+    /// The rows that are written.
+    lanes: usize,
     /// The leading rows, which lie within the entry's length.
     pub live: usize,
     /// The first of the heads that share the plan's row, and their number.
@@ -23,28 +26,24 @@ pub struct Panel {
     /// The head, counted from that one, and the query of the first lane.
     start: (usize, usize),
     /// The plan's own entry and head.
-    serving: (usize, usize),
-    /// The index in the plan's `rows`.
-    row: usize,
+    pub serving: (usize, usize),
 }
 
 impl Panel {
     /// Panel `index` of those that use one KV head of one entry. They go by query.
     pub fn new(call: &Call<'_>, entry: usize, kv_head: usize, index: usize) -> Self {
-        let (op, layout, sharing) = (call.op, call.plan.pairs.layout, call.sharing);
+        let sharing = call.sharing;
         let first_head = (kv_head * call.planes + index % call.planes) * sharing;
         let first = index / call.planes * PANEL;
-        let serving = layout.serving(entry, first_head, op.heads as usize);
         let lanes = |queries: usize| (queries * sharing).saturating_sub(first).min(PANEL);
-        let plane = serving.0 * layout.shape.heads as usize + serving.1;
         Self {
             entry,
-            lanes: lanes(op.queries as usize),
-            live: lanes(call.plan.pairs.bounds[serving.0].queries as usize),
+            kv_head,
+            lanes: lanes(call.rows_of(entry)),
+            live: lanes(call.bounds(entry).queries as usize),
             heads: (first_head, sharing),
             start: (first % sharing, first / sharing),
-            serving,
-            row: plane * layout.query_tiles as usize + first / sharing / PANEL,
+            serving: call.plan.pairs.layout.serving(entry, first_head, call.op.heads as usize),
         }
     }
 
@@ -58,56 +57,79 @@ impl Panel {
         })
     }
 
-    /// The key tiles from the first that holds work to the last.
-    pub fn reach(&self, call: &Call<'_>) -> Range<usize> {
-        let Row { first, end, .. } = call.plan.rows[self.row];
-        if self.live == 0 { 0..0 } else { first as usize..end as usize }
+    /// What `value` gives for each live lane's index, and the default for the others.
+    pub fn each<T: Copy + Default>(&self, mut value: impl FnMut([usize; 4]) -> T) -> [T; PANEL] {
+        let mut values = [T::default(); PANEL];
+        values[..self.live].iter_mut().zip(self.rows()).for_each(|(to, index)| *to = value(index));
+        values
     }
 
-    /// One word of the plan's `states`.
-    pub fn states(&self, call: &Call<'_>, word: usize) -> u32 {
-        let words = call.plan.pairs.layout.state_words as usize;
-        if self.live == 0 { 0 } else { call.plan.states[self.row * words + word] }
+    /// The queries of the live lanes.
+    pub fn queries(&self) -> Range<usize> {
+        let (head, query) = self.start;
+        query..query + (head + self.live).div_ceil(self.heads.1)
     }
 
-    pub fn state(&self, call: &Call<'_>, tile: usize) -> Tile {
-        match self.states(call, tile / TILES_PER_WORD) >> (tile % TILES_PER_WORD * 2) & 3 {
-            0 => Tile::Empty,
-            1 => Tile::Partial,
-            _ => Tile::Full,
-        }
+    /// The row of tiles in the plan.
+    pub fn query_tile(&self) -> usize {
+        self.start.1 / PANEL
     }
 
-    /// The keys of a tile that lie within the entry's length.
-    pub fn keys_of(&self, call: &Call<'_>, tile: usize) -> Range<usize> {
-        call.plan.pairs.keys_of(self.serving.0, tile)
+    /// The live lanes, in whole vectors.
+    pub fn width(&self, call: &Call<'_>) -> usize {
+        self.live.next_multiple_of(call.kernels.lanes)
     }
 
-    /// Gives each live lane the bits of the keys that it keeps in a tile, and returns their union.
+    /// An earlier lane with the same start in a broadcast tensor: the last head's, or the last query's.
+    pub fn twin(&self, starts: &[Address], lane: usize) -> Option<usize> {
+        let mut earlier = [1, self.heads.1].into_iter().filter_map(|by| lane.checked_sub(by));
+        earlier.find(|&other| starts[other] == starts[lane])
+    }
+
+    /// Reads `size` features for each live lane from a tensor shaped like Q, and zeroes the other rows.
+    ///
+    /// # Safety
+    /// The tensor lies in host memory, and the kernel is the call's.
+    pub unsafe fn read(
+        &self,
+        call: &Call<'_>,
+        read: Read,
+        tensor: &Tensor,
+        size: usize,
+        rows: &mut [Features],
+    ) {
+        let starts = self.each(|index| tensor.at(call.place(index)));
+        clear(&mut rows[self.live..], size);
+        // SAFETY: the caller's promise.
+        unsafe { read(Strip::new(tensor, size), &starts[..self.live], rows) };
+    }
+
+    /// Gives each live lane the bits of the keys that it keeps, of those that are `present`. Returns
+    /// the keys that any lane keeps, present or not.
     pub fn kept(
         &self,
         call: &Call<'_>,
-        tile: usize,
-        kept: &mut [[u32; PANEL]; TILE_KEYS / 32],
+        (keys, full): (Keys<'_>, bool),
+        present: u128,
+        kept: &mut Kept,
     ) -> u128 {
-        let ((entry, head), mut union) = (self.serving, 0);
-        for (half, kept) in kept.iter_mut().enumerate() {
-            let word = tile * (TILE_KEYS / 32) + half;
-            let (mut last, mut bits) = (usize::MAX, 0);
-            for (kept, [_, _, query, _]) in kept[..self.live].iter_mut().zip(self.rows()) {
-                if query != last {
-                    (last, bits) = (query, call.plan.pairs.word(entry, head, query, word));
-                    union |= u128::from(bits) << (32 * half);
-                }
-                *kept = bits;
+        let (pairs, (entry, head), queries) = (&call.plan.pairs, self.serving, self.queries());
+        let bits = &mut [0; PANEL][..queries.len()];
+        match keys {
+            _ if full => bits.fill(keys.all()),
+            Keys::Run { first, .. } => pairs.tile(entry, head, queries, first / TILE_KEYS, bits),
+            Keys::List { common, rest } => {
+                pairs.listed(entry, head, queries, rest, bits);
+                let ones = (1 << common.len()) - 1;
+                bits.iter_mut().for_each(|bits| *bits = *bits << common.len() | ones);
             }
         }
-        union
+        for (lane, [_, _, query, _]) in self.rows().take(self.live).enumerate() {
+            let bits = bits[query - self.start.1] & present;
+            for (word, kept) in kept.iter_mut().enumerate() {
+                kept[lane] = (bits >> (32 * word)) as u32;
+            }
+        }
+        bits.iter().fold(0, |all, bits| all | bits)
     }
-}
-
-/// The least range that holds the reach of every panel.
-pub fn reach(call: &Call<'_>, panels: impl Iterator<Item = Panel>) -> Range<usize> {
-    let reaches = panels.map(|panel| panel.reach(call)).filter(|reach| !reach.is_empty());
-    reaches.reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)).unwrap_or(0..0)
 }

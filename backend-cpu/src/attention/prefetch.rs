@@ -1,51 +1,42 @@
 //! Fetching what is needed next into the cache, a little at a time, while the products run.
 
-use hashaccel_core::{Address, Tensor};
+use hashaccel_core::Address;
+
+use super::kernels::{Strip, TILE_KEYS};
 
 const LINE: u64 = 64;
 
-/// Evenly spaced rows that are still to be fetched.
-#[derive(Default)]
+/// A row for each key of a tile, of which some are still to be fetched.
 pub struct Prefetch {
-    next: Address,
-    stride: i64,
+    pub starts: [Address; TILE_KEYS],
     bytes: u64,
-    left: usize,
+    next: usize,
+    end: usize,
     /// The rows for each step.
     pace: usize,
 }
 
 impl Prefetch {
-    /// Fetches `rows` rows of `length` elements from `index` on, over `steps` steps. Elements that do
-    /// not lie together are left to the processor.
-    pub fn new(
-        tensor: &Tensor,
-        index: [usize; 4],
-        rows: usize,
-        length: usize,
-        steps: usize,
-    ) -> Self {
-        let element = tensor.dtype.bytes();
-        Self {
-            next: tensor.at(index),
-            stride: tensor.strides[2] * element as i64,
-            bytes: (length * element) as u64,
-            left: if tensor.strides[3] == 1 { rows } else { 0 },
-            pace: rows.div_ceil(steps),
-        }
+    pub const IDLE: Self = Self { starts: [0; _], bytes: 0, next: 0, end: 0, pace: 0 };
+
+    /// Fetches the strips at the first `rows` of the starts, over `steps` steps. Elements that do not
+    /// lie together are left to the processor.
+    pub fn begin(&mut self, strip: Strip, rows: usize, steps: usize) {
+        self.bytes = (strip.length * strip.dtype.bytes()) as u64;
+        (self.next, self.end) = (0, if strip.stride == 1 { rows } else { 0 });
+        self.pace = rows.div_ceil(steps);
     }
 
     #[inline(always)]
     pub fn step(&mut self) {
-        let rows = self.pace.min(self.left);
-        self.left -= rows;
-        for _ in 0..rows {
-            let mut line = self.next & !(LINE - 1);
-            while line < self.next + self.bytes {
+        let rows = self.next..self.end.min(self.next + self.pace);
+        self.next = rows.end;
+        for &start in &self.starts[rows] {
+            let mut line = start & !(LINE - 1);
+            while line < start + self.bytes {
                 fetch::<FAR>(line as *const u8);
                 line += LINE;
             }
-            self.next = self.next.wrapping_add_signed(self.stride);
         }
     }
 }

@@ -4,58 +4,91 @@ use bytemuck::{Pod, Zeroable};
 use hashaccel_core::Result;
 use parking_lot::Mutex;
 
-use super::kernels::{Features, Lanes, PANEL, TILE_KEYS};
+use super::kernels::{Features, Kept, Lanes, PANEL, TILE_KEYS};
 use crate::memory::Memory;
+use crate::threads::Threads;
 
-/// What a sweep needs besides its panels. Every row starts on a cache line.
+/// What a tile of keys is loaded into. Every row starts on a cache line.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Buffers {
     pub keys: [Features; TILE_KEYS],
     pub values: [Features; TILE_KEYS],
-    /// Products, then scores, then weights.
-    pub scores: [Lanes; TILE_KEYS],
     pub bias: [Lanes; TILE_KEYS],
-    pub kept: [[u32; PANEL]; TILE_KEYS / 32],
+    pub kept: Kept,
     /// Rows on their way to or from the lanes.
     pub staging: [Features; PANEL],
 }
 
-/// [`Buffers`], then rows for panels. It holds whatever its last user left.
-pub struct Scratch {
-    memory: Memory,
-    rows: usize,
-}
+/// Memory that is handed out a piece at a time. It holds whatever its last user left.
+pub struct Scratch<'a>(&'a mut [f32]);
 
-impl Scratch {
-    pub fn split(&mut self) -> (&mut Buffers, &mut [Lanes]) {
-        let buffers = self.memory.as_ptr().cast::<Buffers>();
-        // SAFETY: `Spare::take` allocated both, aligned and zeroed, and any bytes are valid for them.
-        unsafe { (&mut *buffers, std::slice::from_raw_parts_mut(buffers.add(1).cast(), self.rows)) }
+impl<'a> Scratch<'a> {
+    /// The next `count` items, each a whole number of cache lines.
+    pub fn many<T: Pod>(&mut self, count: usize) -> &'a mut [T] {
+        let words = self.0.split_off_mut(..count * size_of::<T>() / 4);
+        bytemuck::cast_slice_mut(words.expect("the scratch was sized for this"))
+    }
+
+    pub fn one<T: Pod>(&mut self) -> &'a mut T {
+        &mut self.many(1)[0]
+    }
+
+    /// What is left, for a while.
+    pub fn borrow(&mut self) -> Scratch<'_> {
+        Scratch(self.0)
     }
 }
 
-/// Scratch that a device keeps between calls, which spares them the page faults of fresh memory.
+/// Memory that a device keeps between calls, which spares them the page faults of fresh memory.
 #[derive(Default)]
-pub struct Spare(Mutex<Vec<Scratch>>);
+pub struct Spare(Mutex<Vec<Block>>);
+
+struct Block {
+    memory: Memory,
+    bytes: usize,
+}
+
+/// Scratch for each thread of a call.
+pub struct Team<'a> {
+    spare: &'a Spare,
+    threads: &'a Threads,
+    blocks: Vec<Block>,
+}
 
 impl Spare {
-    /// Scratch with at least these rows.
-    pub(super) fn take(&self, rows: usize) -> Result<Scratch> {
-        let spare = self.0.lock().pop();
-        spare.filter(|scratch| scratch.rows >= rows).map_or_else(
-            || {
-                let bytes = size_of::<Buffers>() + rows * size_of::<Lanes>();
-                Ok(Scratch { memory: Memory::zeroed(bytes as u64)?, rows })
-            },
-            Ok,
-        )
+    /// At least these bytes for each of so many threads.
+    pub(super) fn team<'a>(
+        &'a self,
+        threads: &'a Threads,
+        workers: usize,
+        bytes: usize,
+    ) -> Result<Team<'a>> {
+        let take = |_| {
+            let spare = self.0.lock().pop().filter(|block| block.bytes >= bytes);
+            spare.map_or_else(|| Ok(Block { memory: Memory::zeroed(bytes as u64)?, bytes }), Ok)
+        };
+        Ok(Team { spare: self, threads, blocks: (0..workers).map(take).collect::<Result<_>>()? })
     }
+}
 
-    /// Keeps what a call has used, up to `most` in all.
-    pub(super) fn keep(&self, used: impl Iterator<Item = Scratch>, most: usize) {
-        let mut spare = self.0.lock();
-        let room = most.saturating_sub(spare.len());
-        spare.extend(used.take(room));
+impl Team<'_> {
+    /// Runs `work` once with each thread's scratch.
+    pub fn run(&mut self, work: impl Fn(Scratch<'_>) + Sync) {
+        self.threads.run(self.blocks.len(), &|worker| {
+            let Block { memory, bytes } = &self.blocks[worker];
+            // SAFETY: the block is aligned and initialised, and only this part of this run has it.
+            work(Scratch(unsafe {
+                std::slice::from_raw_parts_mut(memory.as_ptr().cast(), bytes / 4)
+            }))
+        });
+    }
+}
+
+impl Drop for Team<'_> {
+    fn drop(&mut self) {
+        let mut spare = self.spare.0.lock();
+        let room = self.threads.count().saturating_sub(spare.len());
+        spare.extend(self.blocks.drain(..).take(room));
     }
 }

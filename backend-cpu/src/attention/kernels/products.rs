@@ -1,22 +1,22 @@
-//! The two matrix products, as one loop that keeps its sums in registers.
+//! The matrix products, as one loop that keeps its sums in registers.
 
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use super::{BLOCK, Features, Format, Lanes, PANEL, PITCH, Prefetch, Vector};
+use super::{BLOCK, Format, PANEL, PITCH, Prefetch, Single, Vector};
 use crate::attention::prefetch::fetch_near;
 
-/// `result = result * carry + left × right`.
-pub struct Product<'a> {
-    /// Keys or values, of which the columns from `first` on are used.
-    pub left: &'a [Features],
+/// `result = result * carry + left × right`, in rows of `LEFT` and of `RIGHT` words.
+pub struct Product<'a, const LEFT: usize = PITCH, const RIGHT: usize = PANEL> {
+    /// The side whose words are broadcast. Its columns from `first` on are used.
+    pub left: &'a [[f32; LEFT]],
     pub first: usize,
-    /// Queries or weights.
-    pub right: &'a [Lanes],
+    /// The side that lies along the vectors.
+    pub right: &'a [[f32; RIGHT]],
     /// Without it, `result` is not read.
-    pub carry: Option<&'a Lanes>,
+    pub carry: Option<&'a [f32; RIGHT]>,
     /// Whole blocks of rows.
-    pub result: &'a mut [Lanes],
-    /// The lanes in use.
+    pub result: &'a mut [[f32; RIGHT]],
+    /// The words in use in each row of `right` and `result`.
     pub lanes: usize,
     /// Takes a step for each block.
     pub prefetch: &'a mut Prefetch,
@@ -30,7 +30,7 @@ pub unsafe fn score<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
     unsafe {
         F::enter(
             #[inline(always)]
-            || multiply::<V, F>(product, Steps { row: PITCH, left: 1, right: 1 }),
+            || multiply::<V, F, _, _>(product, Steps { row: PITCH, left: 1, right: 1 }),
         )
     }
 }
@@ -44,11 +44,24 @@ pub unsafe fn accumulate<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
         F::enter(
             #[inline(always)]
             || {
-                multiply::<V, F>(
+                multiply::<V, F, _, _>(
                     product,
                     Steps { row: 1, left: F::PACKED * PITCH, right: F::PACKED },
                 )
             },
+        )
+    }
+}
+
+/// For each key, the sum over a panel's lanes of its weight times that lane's row of features.
+pub unsafe fn collect<V: Vector>(product: &mut Product<'_, PANEL, PITCH>) {
+    assert!(product.left.len() == product.result.len());
+    assert!(product.first + product.right.len() <= PANEL);
+    // SAFETY: the steps stay within what was just checked.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            || multiply::<V, Single, _, _>(product, Steps { row: PANEL, left: 1, right: 1 }),
         )
     }
 }
@@ -68,15 +81,18 @@ struct Steps {
 const UNROLL: usize = 4;
 
 #[inline(always)]
-unsafe fn multiply<V: Vector, F: Format<V>>(product: &mut Product<'_>, steps: Steps) {
-    assert!(product.lanes <= PANEL && product.result.len().is_multiple_of(BLOCK));
+unsafe fn multiply<V: Vector, F: Format<V>, const LEFT: usize, const RIGHT: usize>(
+    product: &mut Product<'_, LEFT, RIGHT>,
+    steps: Steps,
+) {
+    assert!(product.lanes <= RIGHT && product.result.len().is_multiple_of(BLOCK));
     for lane in (0..product.lanes).step_by(3 * V::LANES) {
-        // SAFETY: the caller's promise, and a panel is a whole number of vectors.
+        // SAFETY: the caller's promise, and a row is a whole number of vectors.
         unsafe {
             match (product.lanes - lane).div_ceil(V::LANES) {
-                1 => columns::<V, F, 1>(product, steps, lane),
-                2 => columns::<V, F, 2>(product, steps, lane),
-                _ => columns::<V, F, 3>(product, steps, lane),
+                1 => columns::<V, F, 1, _, _>(product, steps, lane),
+                2 => columns::<V, F, 2, _, _>(product, steps, lane),
+                _ => columns::<V, F, 3, _, _>(product, steps, lane),
             }
         }
     }
@@ -86,8 +102,14 @@ unsafe fn multiply<V: Vector, F: Format<V>>(product: &mut Product<'_>, steps: St
 /// at the end, which keeps their rounding errors small however many keys there are.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain counted loops unroll most readily")]
-unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
-    product: &mut Product<'_>,
+unsafe fn columns<
+    V: Vector,
+    F: Format<V>,
+    const N: usize,
+    const LEFT: usize,
+    const RIGHT: usize,
+>(
+    product: &mut Product<'_, LEFT, RIGHT>,
     steps: Steps,
     lane: usize,
 ) {
@@ -106,10 +128,10 @@ unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
             // Only whole panels are common enough to be worth unrolled code.
             let unrolled = if N == 3 { terms - terms % UNROLL } else { 0 };
             if unrolled > 0 {
-                add_terms::<V, F, N>(&mut sums, left, right, steps, unrolled);
+                add_terms::<V, F, N, RIGHT>(&mut sums, left, right, steps, unrolled);
             }
             for term in unrolled..terms {
-                add_term::<V, F, N>(&mut sums, left, &[right; BLOCK], steps, term);
+                add_term::<V, F, N, RIGHT>(&mut sums, left, &[right; BLOCK], steps, term);
             }
 
             let result = product.result.as_mut_ptr().add(first_row).cast::<f32>().add(lane);
@@ -117,14 +139,14 @@ unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
                 for column in 0..N {
                     let carry = V::load(carry.as_ptr().add(lane + column * V::LANES));
                     for row in 0..V::ROWS {
-                        let before = V::load(result.add(row * PANEL + column * V::LANES));
+                        let before = V::load(result.add(row * RIGHT + column * V::LANES));
                         sums[row][column] = before.mul_add(carry, sums[row][column]);
                     }
                 }
             }
             for row in 0..V::ROWS {
                 for column in 0..N {
-                    sums[row][column].store(result.add(row * PANEL + column * V::LANES));
+                    sums[row][column].store(result.add(row * RIGHT + column * V::LANES));
                 }
             }
         }
@@ -133,22 +155,23 @@ unsafe fn columns<V: Vector, F: Format<V>, const N: usize>(
 
 /// Adds a positive multiple of [`UNROLL`] terms to three vectors of every row.
 #[inline(always)]
-unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize>(
+unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize, const RIGHT: usize>(
     sums: &mut [[V; N]; BLOCK],
     mut left: *const f32,
     mut right: *const f32,
     steps: Steps,
     terms: usize,
 ) {
-    let end = right.wrapping_add(terms * steps.right * PANEL);
+    let end = right.wrapping_add(terms * steps.right * RIGHT);
     #[cfg(target_arch = "x86_64")]
     if (V::LANES, F::PACKED, N) == (16, 1, 3) {
         // SAFETY: the caller's promise. Only AVX-512 has 16 lanes, and these are the steps for `f32`.
         return unsafe {
             let sums = &mut *(&raw mut *sums).cast();
-            match steps.left {
-                1 => super::scheduled::add_terms::<PITCH, 1>(sums, left, right, end),
-                _ => super::scheduled::add_terms::<1, PITCH>(sums, left, right, end),
+            match steps.row {
+                PITCH => super::scheduled::add_terms::<PITCH, 1, RIGHT>(sums, left, right, end),
+                PANEL => super::scheduled::add_terms::<PANEL, 1, RIGHT>(sums, left, right, end),
+                _ => super::scheduled::add_terms::<1, PITCH, RIGHT>(sums, left, right, end),
             }
         };
     }
@@ -162,19 +185,19 @@ unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize>(
         let rights = aliases::<V>(right);
         // SAFETY: the caller's promise.
         unsafe {
-            add_term::<V, F, N>(sums, left, &rights, steps, 0);
-            add_term::<V, F, N>(sums, left, &rights, steps, 1);
-            add_term::<V, F, N>(sums, left, &rights, steps, 2);
-            add_term::<V, F, N>(sums, left, &rights, steps, 3);
+            add_term::<V, F, N, RIGHT>(sums, left, &rights, steps, 0);
+            add_term::<V, F, N, RIGHT>(sums, left, &rights, steps, 1);
+            add_term::<V, F, N, RIGHT>(sums, left, &rights, steps, 2);
+            add_term::<V, F, N, RIGHT>(sums, left, &rights, steps, 3);
         }
         left = left.wrapping_add(UNROLL * steps.left);
-        right = rights[0].wrapping_add(UNROLL * steps.right * PANEL);
+        right = rights[0].wrapping_add(UNROLL * steps.right * RIGHT);
     }
 }
 
 /// Adds one term to every sum.
 #[inline(always)]
-unsafe fn add_term<V: Vector, F: Format<V>, const N: usize>(
+unsafe fn add_term<V: Vector, F: Format<V>, const N: usize, const RIGHT: usize>(
     sums: &mut [[V; N]; BLOCK],
     left: *const f32,
     rights: &[*const f32; BLOCK],
@@ -189,7 +212,7 @@ unsafe fn add_term<V: Vector, F: Format<V>, const N: usize>(
             let word = V::splat(*left.add(term * steps.left + row * steps.row));
             for column in 0..N {
                 let right = rights[if column == 2 { row } else { 0 }];
-                let vector = V::load(right.add(term * steps.right * PANEL + column * V::LANES));
+                let vector = V::load(right.add(term * steps.right * RIGHT + column * V::LANES));
                 sums[row][column] = F::dot(sums[row][column], word, vector);
             }
         }

@@ -17,6 +17,11 @@ impl Strip {
         Self { dtype: tensor.dtype, stride: tensor.strides[3] as isize, length }
     }
 
+    /// `f32` that lie together.
+    pub fn plain(length: usize) -> Self {
+        Self { dtype: DType::F32, stride: 1, length }
+    }
+
     /// The vectors that can be loaded or stored whole.
     #[inline(always)]
     fn whole_vectors<V: Vector>(self) -> usize {
@@ -93,7 +98,7 @@ pub unsafe fn read_pairs(strip: Strip, starts: &[Address], rows: &mut [Features]
 }
 
 /// Writes `row / divisor` to the strip at `start`.
-pub unsafe fn write<V: Vector>(strip: Strip, start: Address, row: &Features, divisor: f32) {
+pub unsafe fn write<V: Vector>(strip: Strip, start: Address, row: &[f32], divisor: f32) {
     // SAFETY: the caller's promise that the strip is writable.
     unsafe {
         V::enter(
@@ -108,15 +113,10 @@ pub unsafe fn write<V: Vector>(strip: Strip, start: Address, row: &Features, div
 }
 
 #[inline(always)]
-unsafe fn write_as<V: Vector, E: Element>(
-    strip: Strip,
-    start: Address,
-    row: &Features,
-    divisor: f32,
-) {
-    assert!(strip.length <= PITCH);
+unsafe fn write_as<V: Vector, E: Element>(strip: Strip, start: Address, row: &[f32], divisor: f32) {
+    assert!(strip.length.next_multiple_of(V::LANES) <= row.len());
     let (whole, to) = (strip.whole_vectors::<V>(), start as *mut E::Bits);
-    // SAFETY: only the strip's elements are written, and a row is a whole number of vectors.
+    // SAFETY: only the strip's elements are written, and the row has whole vectors for them.
     unsafe {
         for vector in 0..strip.length.div_ceil(V::LANES) {
             let first = vector * V::LANES;
@@ -132,6 +132,32 @@ unsafe fn write_as<V: Vector, E: Element>(
             }
         }
     }
+}
+
+/// Adds the first `size` words of each row to the `f32` that lie together at its start.
+pub unsafe fn add<V: Vector>(rows: &[Features], size: usize, starts: &[Address]) {
+    // SAFETY: the caller's promise that those are writable.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            || {
+                for (row, &start) in rows.iter().zip(starts) {
+                    let (vectors, mut to) = (row[..size].chunks_exact(V::LANES), start as *mut f32);
+                    let rest = vectors.remainder();
+                    for vector in vectors {
+                        V::load(to).add(V::load(vector.as_ptr())).store(to);
+                        to = to.add(V::LANES);
+                    }
+                    rest.iter().enumerate().for_each(|(at, word)| *to.add(at) += word);
+                }
+            },
+        )
+    }
+}
+
+/// Zeroes the vectors that hold the first `size` words of each row.
+pub fn clear(rows: &mut [Features], size: usize) {
+    rows.iter_mut().for_each(|row| row[..size.next_multiple_of(MOST_LANES)].fill(0.0));
 }
 
 /// Packs rows of `size` values as operands, each word into the first of the rows that it comes from.

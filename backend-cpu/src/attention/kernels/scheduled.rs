@@ -7,7 +7,7 @@
 use std::arch::asm;
 use std::arch::x86_64::__m512;
 
-use super::{BLOCK, Lanes};
+use super::BLOCK;
 
 /// Adds the products of one row's word with zmm24 to zmm26, to three registers.
 #[rustfmt::skip]
@@ -25,13 +25,13 @@ macro_rules! row {
     ) };
 }
 
-/// For each row of `right..end`, as term `t`: `sums[r] += left[t * STEP + r * ROW] * right[t]`.
+/// For each row of `RIGHT` words in `right..end`, as term `t`: `sums[r] += left[t * STEP + r * ROW] * right[t]`.
 ///
 /// # Safety
 /// The terms are a positive multiple of four, and those elements are readable.
 #[inline]
 #[target_feature(enable = "avx512f")]
-pub unsafe fn add_terms<const ROW: usize, const STEP: usize>(
+pub unsafe fn add_terms<const ROW: usize, const STEP: usize, const RIGHT: usize>(
     sums: &mut [[__m512; 3]; BLOCK],
     left: *const f32,
     right: *const f32,
@@ -64,7 +64,7 @@ pub unsafe fn add_terms<const ROW: usize, const STEP: usize>(
             "jne 2b",
             row = const 4 * ROW,
             step = const 4 * STEP,
-            lanes = const size_of::<Lanes>(),
+            lanes = const 4 * RIGHT,
             left = inout(reg) left => _,
             right = inout(reg) right => _,
             end = in(reg) end,

@@ -1,21 +1,7 @@
-//! From products to weights: scale, bias and mask, then a step of the running softmax.
+//! From products to weights: a step of the running softmax.
 
-use std::f32::consts::{LN_2, LOG2_E};
-
-use super::{BLOCK, Format, Lanes, PANEL, TILE_KEYS, Vector};
-
-/// What turns the products of a run of keys into scores.
-pub struct Scoring<'a> {
-    /// The lanes in use.
-    pub lanes: usize,
-    pub scale: f32,
-    /// A row for each key of the run.
-    pub bias: Option<&'a [Lanes]>,
-    /// Each lane's bits for the keys of the tile, unless all are kept.
-    pub kept: Option<&'a [[u32; PANEL]; TILE_KEYS / 32]>,
-    /// The place in the tile of the run's first key, a multiple of [`BLOCK`].
-    pub first: usize,
-}
+use super::functions::exp;
+use super::{BLOCK, Format, Lanes, PANEL, Scoring, Vector};
 
 /// The state of each lane's softmax.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -55,7 +41,10 @@ pub unsafe fn soften<V: Vector, F: Format<V>>(
                         statistics.carry.as_mut_ptr().add(lane),
                     ];
                     let before = V::load(largest);
-                    let now = score(scoring, rows, lane, before);
+                    let now = match scoring.softcap {
+                        Some(_) => score::<V, true>(scoring, rows, lane, before),
+                        None => score::<V, false>(scoring, rows, lane, before),
+                    };
                     let shrink = exp(before.sub(now));
                     now.store(largest);
                     shrink.store(carry);
@@ -68,7 +57,7 @@ pub unsafe fn soften<V: Vector, F: Format<V>>(
 
 /// Makes the scores of one vector of lanes, and returns the largest of them and `largest`.
 #[inline(always)]
-unsafe fn score<V: Vector>(
+unsafe fn score<V: Vector, const CAPPED: bool>(
     scoring: &Scoring<'_>,
     rows: &mut [Lanes],
     lane: usize,
@@ -76,25 +65,8 @@ unsafe fn score<V: Vector>(
 ) -> V {
     // SAFETY: the caller's promise that a vector starts at `lane`.
     unsafe {
-        let scale = V::splat(scoring.scale);
         for (block, rows) in rows.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
-            let mut scores = [scale; BLOCK];
-            for (score, row) in scores.iter_mut().zip(&*rows) {
-                *score = V::load(row.as_ptr().add(lane)).mul(scale);
-            }
-            if let Some(bias) = scoring.bias {
-                for (score, bias) in scores.iter_mut().zip(&bias.as_chunks::<BLOCK>().0[block]) {
-                    let bias = V::load(bias.as_ptr().add(lane));
-                    *score = score.add(bias).mask_by_bias(bias);
-                }
-            }
-            if let Some(kept) = scoring.kept {
-                let first = scoring.first + block * BLOCK;
-                let words = V::load(kept[first / 32].as_ptr().add(lane).cast());
-                for (key, score) in scores.iter_mut().enumerate() {
-                    *score = score.mask_by_bit(words, ((first + key) % 32) as u32);
-                }
-            }
+            let [scores, _] = scoring.block::<V, CAPPED>(block, rows, lane);
             for (score, row) in scores.iter().zip(rows) {
                 score.store(row.as_mut_ptr().add(lane));
             }
@@ -123,35 +95,5 @@ unsafe fn weigh<V: Vector, F: Format<V>>(rows: &mut [Lanes], lane: usize, larges
             }
         }
         total
-    }
-}
-
-/// Weights under 2 to the minus this are zero. They could not change a sum that holds a weight of one,
-/// and their products with values would be denormal, which is slow.
-const CUT: u32 = 80;
-
-/// `eˣ` for `x ≤ 0`: exactly one at zero, zero past [`CUT`], and NaN for NaN.
-///
-/// With `x log₂e = n + f`, this is `2ⁿ` times a minimax polynomial for `2ᶠ` on ±½, good to 1e-7. The
-/// power is built with `n + CUT` as its exponent's bits, so that it is zero by itself at the cut, and
-/// the polynomial makes up for the smaller offset.
-#[inline(always)]
-unsafe fn exp<V: Vector>(x: V) -> V {
-    #[expect(clippy::approx_constant, reason = "fitted along with the others")]
-    const POLYNOMIAL: [f32; 6] =
-        [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
-    const MAKE_UP: f32 = (1u64 << (127 - CUT)) as f32;
-    // Adding this rounds to an integer, and leaves that plus `CUT` in the lowest bits.
-    const ROUND: f32 = ((3 << 22) + CUT) as f32;
-    // SAFETY: the caller's promise of the instructions.
-    unsafe {
-        let x = V::splat(-(CUT as f32) * LN_2).max(x);
-        let rounded = x.mul_add(V::splat(LOG2_E), V::splat(ROUND));
-        let fraction = x.mul_add(V::splat(LOG2_E), V::splat(ROUND).sub(rounded));
-        let mut sum = V::splat(POLYNOMIAL[0] * MAKE_UP);
-        for coefficient in &POLYNOMIAL[1..] {
-            sum = sum.mul_add(fraction, V::splat(coefficient * MAKE_UP));
-        }
-        sum.mul(rounded.low_bits_as_exponent())
     }
 }

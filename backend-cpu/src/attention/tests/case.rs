@@ -1,22 +1,26 @@
 //! Random problems, their answers in plain `f64`, and a run of each on every set of kernels.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use fastrand::Rng;
 use half::{bf16, f16};
-use hashaccel_core::op::Attend;
-use hashaccel_core::{Bias, DType, Mask, MaskShape, Tensor, plan};
+use hashaccel_core::op::{Attend, AttendBackward};
+use hashaccel_core::{Bias, DType, Mask, MaskShape, Result, Tensor, plan};
 
 use crate::attention::call::Call;
 use crate::attention::kernels::Kernels;
-use crate::attention::{OwnedPlan, Spare};
+use crate::attention::{OwnedPlan, Spare, backward, forward};
 use crate::isa::Isa;
 use crate::threads::Threads;
+
+/// Shared, so that each call finds what others left in it.
+static SPARE: LazyLock<Spare> = LazyLock::new(Spare::default);
 
 /// A tensor whose axes lie in a random order and direction, with NaN between its elements.
 #[derive(Clone)]
 pub struct Array {
-    words: Vec<u32>,
+    pub words: Vec<u32>,
     pub shape: [usize; 4],
     /// Its address counts from the start of `words`.
     within: Tensor,
@@ -87,6 +91,9 @@ pub struct Case {
     pub v: Array,
     out: Array,
     pub scale: f32,
+    softcap: f32,
+    /// For ALiBi, as `[1, heads, 1, 1]`.
+    slopes: Option<Array>,
     pub bias: Option<Array>,
     pub keep: Option<Array>,
     pub lengths: Option<[Array; 2]>,
@@ -103,6 +110,8 @@ impl Case {
             scale: (q[3] as f32).powf(-0.5),
             q: Array::new(random, dtype, q, normal),
             v: Array::new(random, dtype, v, normal),
+            softcap: 0.0,
+            slopes: None,
             bias: None,
             keep: None,
             lengths: None,
@@ -151,6 +160,10 @@ impl Case {
             case.lengths = Some([queries, keys].map(lengths));
         }
         case.band = random.bool().then(|| -random.i64(0..99)..random.i64(1..=keys as i64 + 1));
+        case.softcap = [0.0, 0.0, 0.0, 2.0, 1e6][random.usize(..5)];
+        let slope = |random: &mut Rng| random.f32() * 20.0 / (queries + keys) as f32;
+        case.slopes =
+            random.bool().then(|| Array::new(random, DType::F32, [1, heads, 1, 1], slope));
         case
     }
 
@@ -180,8 +193,13 @@ impl Case {
             let kept = (0..keys)
                 .map(|j| (j, self.bias_of([entry, head, i, j])))
                 .filter(|pair| pair.1 > f64::NEG_INFINITY);
-            let mut scores: Vec<_> =
-                kept.map(|(j, bias)| (j, product(j) * f64::from(self.scale) + bias)).collect();
+            let slope = self.slopes.as_ref().map_or(0.0, |slopes| slopes.get([0, head, 0, 0]));
+            let score = |j| {
+                let (product, cap) = (product(j) * f64::from(self.scale), f64::from(self.softcap));
+                let capped = if cap == 0.0 { product } else { cap * (product / cap).tanh() };
+                capped - slope * i.abs_diff(j) as f64
+            };
+            let mut scores: Vec<_> = kept.map(|(j, bias)| (j, score(j) + bias)).collect();
             let largest = scores.iter().fold(f64::MIN, |largest, pair| largest.max(pair.1));
             scores.iter_mut().for_each(|pair| pair.1 = (pair.1 - largest).exp());
             let total: f64 = scores.iter().map(|pair| pair.1).sum();
@@ -231,20 +249,17 @@ impl Case {
         shared
     }
 
-    /// The output from each set of kernels, after checking that the thread count changes no bit.
-    pub fn outputs(&mut self) -> Vec<(String, Array)> {
-        static SPARE: std::sync::LazyLock<Spare> = std::sync::LazyLock::new(Spare::default);
-        let threads = [1, 3].map(|count| Threads::new(count).unwrap());
-        let plan = self.plan(&threads[1]);
+    /// The operation, without its outputs.
+    pub fn inputs(&mut self) -> Attend {
         let [batch, heads, queries, head_size] = self.q.shape.map(|size| size as u64);
         let [_, kv_heads, keys, value_size] = self.v.shape.map(|size| size as u64);
         let bias = Bias {
             dense: self.bias.as_mut().map_or(Tensor::ABSENT, Array::tensor),
             heads: self.bias.as_ref().map_or(0, |bias| bias.shape[1] as u64),
-            ..Bias::NONE
+            alibi_slopes: self.slopes.as_mut().map_or(Tensor::ABSENT, Array::tensor),
         };
         let (q, k, v, scale) = (self.q.tensor(), self.k.tensor(), self.v.tensor(), self.scale);
-        let op = Attend {
+        Attend {
             batch,
             heads,
             kv_heads,
@@ -253,17 +268,23 @@ impl Case {
             head_size,
             value_size,
             scale,
+            softcap: self.softcap,
             q,
             k,
             v,
             bias,
             ..Attend::default()
-        };
+        }
+    }
 
+    /// The output from each set of kernels, after checking that the thread count changes no bit.
+    pub fn outputs(&mut self) -> Vec<(String, Array)> {
+        let threads = [1, 3].map(|count| Threads::new(count).unwrap());
+        let (plan, op) = (self.plan(&threads[1]), self.inputs());
         let mut sets: Vec<(Isa, Option<&Kernels>)> =
             Isa::available().map(|isa| (isa, None)).collect();
         #[cfg(target_arch = "x86_64")]
-        if q.dtype == DType::BF16 && Isa::available().any(|isa| isa == Isa::Avx512) {
+        if op.q.dtype == DType::BF16 && Isa::available().any(|isa| isa == Isa::Avx512) {
             sets.push((Isa::Avx512, Some(&Kernels::EMULATED_BF16)));
         }
         let run = |(isa, emulated): (Isa, Option<&Kernels>)| {
@@ -273,13 +294,42 @@ impl Case {
                 let mut call = Call::new(&op, plan.view(), isa);
                 call.kernels = emulated.unwrap_or(call.kernels);
                 // SAFETY: the arrays have these shapes, and are alive.
-                unsafe { call.run(threads, &SPARE) }.unwrap();
+                unsafe { forward::run(&call, threads, &SPARE) }.unwrap();
                 out
             });
             assert!(alone.words == shared.words, "{isa}: the thread count changed the result");
             (emulated.map_or(isa.to_string(), |_| "emulated bf16".into()), alone)
         };
         sets.into_iter().map(run).collect()
+    }
+
+    /// Runs forward and then backward. Returns whether that failed, and dQ, dK, dV and any dBias.
+    pub fn gradients(
+        &mut self,
+        isa: Isa,
+        threads: &Threads,
+        spare: &Spare,
+    ) -> (Result<()>, Vec<Array>) {
+        let (random, dtype) = (&mut Rng::with_seed(0), self.out.within.dtype);
+        let inputs = [&self.q, &self.k, &self.v].into_iter().chain(&self.bias);
+        let mut all: Vec<_> =
+            inputs.map(|it| Array::new(random, dtype, it.shape, |_| f32::NAN)).collect();
+        let shape @ [batch, heads, queries, _] = self.out.shape;
+        let (mut out, mut dout) = (self.out.clone(), Array::new(random, dtype, shape, normal));
+        let mut stats = Array::new(random, DType::F32, [batch, heads, queries, 2], |_| f32::NAN);
+        let inputs = Attend { out: out.tensor(), stats: stats.tensor(), ..self.inputs() };
+        let [dbias_batch, dbias_heads, dbias_queries, _] =
+            all.get(3).map_or([0; 4], |bias| bias.shape.map(|size| size as u64));
+        let [dq, dk, dv, dbias] =
+            [0, 1, 2, 3].map(|at| all.get_mut(at).map_or(Tensor::ABSENT, Array::tensor));
+        let op = AttendBackward { dout: dout.tensor(), dq, dk, dv, ..Default::default() };
+        let op = AttendBackward { dbias, dbias_batch, dbias_heads, dbias_queries, ..op };
+        let plan = self.plan(threads);
+        // SAFETY: the arrays have these shapes, and are alive.
+        unsafe {
+            forward::run(&Call::new(&inputs, plan.view(), isa), threads, &SPARE).unwrap();
+            (backward::run((&op, &inputs), plan.view(), isa, threads, spare), all)
+        }
     }
 
     pub fn check(&mut self, what: impl std::fmt::Debug) {

@@ -7,8 +7,8 @@ use hashaccel_core::op::Attend;
 use hashaccel_core::{DType, ErrorKind, Tensor};
 
 use self::case::{Array, Case, indices};
-use super::Spare;
 use super::call::Call;
+use super::{Spare, forward};
 use crate::isa::Isa;
 use crate::memory::LARGEST;
 use crate::threads::Threads;
@@ -88,6 +88,35 @@ fn a_plan_made_in_many_pieces_is_the_same() {
     case.check("sparse");
 }
 
+#[test]
+fn the_thread_count_changes_no_bit_of_a_gradient() {
+    let (threads, spare) = ([1, 2, 7].map(|count| Threads::new(count).unwrap()), Spare::default());
+    let isa = Isa::choose(None).unwrap();
+    for seed in 0..40 {
+        let mut case = Case::random(seed, &[150, 500], &[300, 900], &[8, 17]);
+        let [alone, others @ ..] = threads.each_ref().map(|threads| {
+            let (result, gradients) = case.gradients(isa, threads, &spare);
+            assert_eq!(result, Ok(()));
+            gradients
+        });
+        for (which, alone) in alone.iter().enumerate() {
+            assert!(indices(alone.shape).all(|at| alone.get(at).is_finite()), "{seed}: {which}");
+            assert!(others.iter().all(|all| all[which].words == alone.words), "{seed}: {which}");
+        }
+    }
+}
+
+#[test]
+fn without_scratch_no_gradient_is_written() {
+    let mut case = Case::plain(&mut Rng::with_seed(4), DType::F32, [1, 1, 3, 4], [1, 1, 5, 4]);
+    // Forward's scratch is smaller than this, and backward's larger.
+    LARGEST.set(600 << 10);
+    let (result, all) = case.gradients(Isa::Portable, &Threads::new(1).unwrap(), &Spare::default());
+    LARGEST.set(u64::MAX);
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert!(all.iter().all(|it| indices(it.shape).all(|at| it.get(at).is_nan())));
+}
+
 /// Runs one query head over `k` as both keys and values, and returns the output.
 fn attend(case: &mut Case, k: Tensor, isa: Isa) -> (hashaccel_core::Result<()>, Vec<f32>) {
     let ([.., queries, size], keys) = (case.q.shape.map(|n| n as u64), case.k.shape[2] as u64);
@@ -109,7 +138,7 @@ fn attend(case: &mut Case, k: Tensor, isa: Isa) -> (hashaccel_core::Result<()>, 
     };
     let plan = case.plan(&threads);
     // SAFETY: the arrays have these shapes, wherever the mask keeps a pair.
-    (unsafe { Call::new(&op, plan.view(), isa).run(&threads, &Spare::default()) }, out)
+    (unsafe { forward::run(&Call::new(&op, plan.view(), isa), &threads, &Spare::default()) }, out)
 }
 
 #[test]

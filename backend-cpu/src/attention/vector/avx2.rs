@@ -43,6 +43,7 @@ impl Vector for __m256 {
         fn div(self, other: Self) -> Self { _mm256_div_ps(self, other) }
         fn mul_add(self, factor: Self, term: Self) -> Self { _mm256_fmadd_ps(self, factor, term) }
         fn max(self, other: Self) -> Self { _mm256_max_ps(self, other) }
+        fn min(self, other: Self) -> Self { _mm256_min_ps(self, other) }
         fn or(self, other: Self) -> Self { _mm256_or_ps(self, other) }
         fn low_bits_as_exponent(self) -> Self {
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(self)))

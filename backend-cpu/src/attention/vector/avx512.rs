@@ -44,6 +44,7 @@ impl Vector for __m512 {
         fn div(self, other: Self) -> Self { _mm512_div_ps(self, other) }
         fn mul_add(self, factor: Self, term: Self) -> Self { _mm512_fmadd_ps(self, factor, term) }
         fn max(self, other: Self) -> Self { _mm512_max_ps(self, other) }
+        fn min(self, other: Self) -> Self { _mm512_min_ps(self, other) }
         fn or(self, other: Self) -> Self { _mm512_or_ps(self, other) }
         fn low_bits_as_exponent(self) -> Self {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(self)))

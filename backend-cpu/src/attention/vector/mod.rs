@@ -54,6 +54,8 @@ pub trait Vector: Copy {
     unsafe fn mul_add(self, factor: Self, term: Self) -> Self;
     /// Gives `other` if either is NaN.
     unsafe fn max(self, other: Self) -> Self;
+    /// Likewise.
+    unsafe fn min(self, other: Self) -> Self;
     /// The bits of either.
     unsafe fn or(self, other: Self) -> Self;
     /// Shifts the lowest bits up into the exponent's place.

@@ -57,6 +57,9 @@ impl Vector for [f32; 4] {
         fn max(self, other: Self) -> Self {
             lanes!(|i| if self[i] > other[i] { self[i] } else { other[i] })
         }
+        fn min(self, other: Self) -> Self {
+            lanes!(|i| if self[i] < other[i] { self[i] } else { other[i] })
+        }
         fn or(self, other: Self) -> Self {
             lanes!(|i| f32::from_bits(f32::to_bits(self[i]) | f32::to_bits(other[i])))
         }

@@ -1,0 +1,170 @@
+//! Backward: one pass over the same tiles as forward, which makes every gradient.
+//!
+//! A job is a few panels, whose dQ is its own. dK, dV and dBias are [sums](sum) that jobs add to in
+//! [turns]. The jobs follow from the shapes alone, so the result always repeats bit for bit, whatever the
+//! thread count.
+
+mod sum;
+mod sweep;
+mod turns;
+
+use hashaccel_core::op::{Attend, AttendBackward};
+use hashaccel_core::plan::Plan;
+use hashaccel_core::{DType, Result};
+
+use self::sum::Sum;
+use self::sweep::Sweep;
+use self::turns::Turns;
+use super::call::Call;
+use super::kernels::{Features, Kernels, Strip};
+use super::output::statistics;
+use super::panel::Panel;
+use super::scratch::Spare;
+use super::walk::MOST_PANELS;
+use crate::isa::Isa;
+use crate::threads::Threads;
+
+/// The bytes that the panels of a job keep in the second-level cache.
+const PANEL_BYTES: usize = 500 << 10;
+/// A small call has smaller jobs, to have about this many.
+const ENOUGH_JOBS: usize = 32;
+/// Backward's five products, against forward's two.
+const WORK: f64 = 2.5;
+
+/// A call, and the gradients that its jobs share.
+struct Backward<'a> {
+    call: &'a Call<'a>,
+    op: &'a AttendBackward,
+    /// dK, then dV.
+    of_keys: [Option<Sum<'a>>; 2],
+    of_bias: Option<Sum<'a>>,
+}
+
+/// Writes the gradients, or else fails before writing any of them.
+///
+/// # Safety
+/// The operations keep their rules, and their tensors lie in host memory.
+pub unsafe fn run(
+    (op, forward): (&AttendBackward, &Attend),
+    plan: Plan<'_>,
+    isa: Isa,
+    threads: &Threads,
+    spare: &Spare,
+) -> Result<()> {
+    let kernels = Kernels::choose(isa, DType::F32, 0);
+    let call = &Call { kernels, ..Call::new(forward, plan, isa) };
+    let Attend { batch, kv_heads, keys, head_size, value_size, .. } = *forward;
+    let packed = forward.flags & Attend::PACKED_KEYS != 0;
+    let of_keys = |given, size| Sum::new(call, given, [batch, kv_heads, keys, size], packed);
+    let bias_shape = [op.dbias_batch, op.dbias_heads, op.dbias_queries, keys];
+    let backward = Backward {
+        call,
+        op,
+        of_keys: [of_keys(&op.dk, head_size)?, of_keys(&op.dv, value_size)?],
+        of_bias: Sum::new(call, &op.dbias, bias_shape, false)?,
+    };
+    let sums = backward.of_keys.iter().chain([&backward.of_bias]).flatten();
+
+    let jobs = Jobs::new(&backward, call.workers(WORK).min(threads.count()));
+    let turns = Turns::new(jobs.count());
+    let mut team = spare.team(threads, jobs.workers, sweep::bytes(call, jobs.panels))?;
+    // SAFETY: the caller's promise. Each panel is in one job, and no job runs outside `team.run`.
+    unsafe {
+        sums.clone().for_each(|sum| sum.start(threads));
+        team.run(|mut scratch| {
+            while let Some(turn) = turns.take(|job| jobs.chain(job)) {
+                Sweep::run(&backward, jobs.panels(turn.job), &turn, scratch.borrow());
+            }
+        });
+        sums.for_each(|sum| sum.finish(threads));
+        if op.dsinks.is_present() {
+            threads.run(forward.heads as usize, &|head| backward.write_sink(head));
+        }
+    }
+    Ok(())
+}
+
+impl Backward<'_> {
+    /// Writes the gradient of one head's sink.
+    ///
+    /// # Safety
+    /// As for [`run`].
+    unsafe fn write_sink(&self, head: usize) {
+        let (call, forward) = (self.call, self.call.op);
+        let (size, mut gradient) = (forward.value_size as usize, 0.0);
+        let mut rows: [[Features; 1]; 2] = [[[0.0; _]]; 2];
+        // SAFETY: the caller's promise.
+        unsafe {
+            for entry in 0..forward.batch as usize {
+                for query in 0..call.bounds(entry).queries as usize {
+                    let index = call.place([entry, head, query, 0]);
+                    let [largest, total] = statistics(&forward.stats, index).map(|at| *at);
+                    if total == 0.0 {
+                        continue;
+                    }
+                    for (tensor, row) in [&forward.out, &self.op.dout].into_iter().zip(&mut rows) {
+                        (call.kernels.read)(Strip::new(tensor, size), &[tensor.at(index)], row);
+                    }
+                    let terms = rows[0][0][..size].iter().zip(&rows[1][0]);
+                    let mean: f64 = terms.map(|(&out, &dout)| out as f64 * dout as f64).sum();
+                    gradient -= ((call.sink(head) - largest).exp() / total) as f64 * mean;
+                }
+            }
+            *(self.op.dsinks.at([head, 0, 0, 0]) as *mut f32) = gradient as f32;
+        }
+    }
+}
+
+/// The jobs, in order. Those of a set start from its last panels, which under a causal mask are the
+/// longest. A few sets take turns, so that jobs that run at once seldom have to wait for each other.
+struct Jobs<'a> {
+    call: &'a Call<'a>,
+    workers: usize,
+    /// The panels of a job.
+    panels: usize,
+    /// The jobs of a set.
+    each: usize,
+    /// The sets that take turns.
+    together: usize,
+    /// Whether entries share their dBias, and whether KV heads do.
+    shared: [bool; 2],
+}
+
+impl<'a> Jobs<'a> {
+    fn new(backward: &Backward<'a>, workers: usize) -> Self {
+        let (call, op) = (backward.call, backward.op);
+        let most = (PANEL_BYTES / sweep::cached_per_panel(call)).min(MOST_PANELS);
+        let panels = most.min(call.sets() * call.panels / ENOUGH_JOBS).clamp(1, call.panels);
+        let each = call.panels.div_ceil(panels);
+        let workers = workers.min(call.sets() * each);
+        let shared = [(op.dbias_batch, call.op.batch), (op.dbias_heads, call.op.kv_heads)]
+            .map(|(own, all)| op.dbias.is_present() && own < all);
+        // Where sets share a sum, their order must not depend on the threads.
+        let together = if shared == [false; 2] { workers } else { 1 };
+        Self { call, workers, panels, each, together, shared }
+    }
+
+    fn count(&self) -> usize {
+        self.call.sets() * self.each
+    }
+
+    /// A job's entry and KV head, and its place among their jobs.
+    fn find(&self, job: usize) -> ((usize, usize), usize) {
+        let first = job / (self.together * self.each) * self.together;
+        let (within, sets) = (job - first * self.each, self.together.min(self.call.sets() - first));
+        (self.call.set(first + within % sets), within / sets)
+    }
+
+    fn chain(&self, job: usize) -> usize {
+        let ((entry, kv_head), _) = self.find(job);
+        let own = |index, shared| if shared { 0 } else { index };
+        own(entry, self.shared[0]) * self.call.op.kv_heads as usize + own(kv_head, self.shared[1])
+    }
+
+    fn panels(&self, job: usize) -> impl Iterator<Item = Panel> + Clone + use<'a> {
+        let (call, ((entry, kv_head), place)) = (self.call, self.find(job));
+        let first = (self.each - 1 - place) * self.panels;
+        let panels = first..call.panels.min(first + self.panels);
+        panels.map(move |index| Panel::new(call, entry, kv_head, index))
+    }
+}
