@@ -24,11 +24,13 @@ impl DType {
     pub const I64: Self = Self(5);
     /// A byte, true unless it is zero.
     pub const BOOL: Self = Self(6);
+    /// An unsigned 8-bit integer.
+    pub const U8: Self = Self(11);
 
     /// The bytes of one element, or 0 for an unknown type.
     pub const fn bytes(self) -> usize {
         match self {
-            Self::BOOL => 1,
+            Self::BOOL | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::I64 => 8,
@@ -46,6 +48,7 @@ impl fmt::Debug for DType {
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::BOOL => "bool",
+            Self::U8 => "u8",
             Self(code) => return write!(f, "unknown type {code}"),
         })
     }

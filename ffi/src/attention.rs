@@ -1,7 +1,7 @@
 //! Attention.
 
 use hashaccel_core::ensure;
-use runtime::raw::{Masking, RawAttention};
+use runtime::raw::{Masking, RawAttention, RawBias, RawOutputs};
 
 use crate::array::hashaccel_tensor;
 use crate::boundary::{
@@ -99,9 +99,18 @@ pub unsafe extern "C" fn hashaccel_attention_forward(
                 true => Masking::Mask(read_mask(inputs.mask, stream)?),
                 false => Masking::Plan(&required(inputs.plan, "plan")?.0),
             },
-            bias: optional(inputs.bias, "bias")?.dense.get("bias", stream)?,
+            bias: RawBias {
+                dense: optional(inputs.bias, "bias")?.dense.get("bias", stream)?,
+                alibi_slopes: None,
+            },
+            softcap: None,
+            sinks: None,
+            pages: None,
             scale: flagged(options.flags & HASHACCEL_ATTENTION_SCALE, options.scale, "scale")?,
         };
-        attention.forward(stream, outputs.out.require("out", stream)?)
+        attention.forward(
+            stream,
+            RawOutputs { out: outputs.out.require("out", stream)?, stats: None, lse: None },
+        )
     })
 }

@@ -153,6 +153,7 @@ pub unsafe fn read_mask<'a>(
         kv_lengths: get(&mask.kv_lengths, "kv_lengths")?,
         segments: q_ids.zip(kv_ids),
         keep: get(&mask.keep, "keep")?,
+        ..Default::default()
     })
 }
 

@@ -14,7 +14,8 @@
 //! ```
 //!
 //! - Tables: [`Set`], [`Map`] and [`Index`].
-//! - Attention: [`Attention`] over [`Tensor`]s, with a [`Mask`] or its [`Plan`], and a [`Bias`].
+//! - Attention: [`Attention`] over [`Tensor`]s, with a [`Mask`] or its [`Plan`], and a [`Bias`];
+//!   forward, backward and [`merge`].
 //! - Arrays: every call takes host slices, and then waits for its result; or [`Buffer`]s, and then
 //!   only queues work on a [`Stream`]. Results are of the kind that came in.
 //!
@@ -30,7 +31,10 @@ mod stream;
 mod table;
 
 pub use array::{Element, Host, Id, OnDevice, Place, Sink, Source};
-pub use attention::{Attention, Bias, Flag, Float, Mask, Offset, Plan, Tensor, TensorMut, Tiles};
+pub use attention::{
+    Attended, AttendedView, Attention, Bias, Flag, Float, Gradients, Mask, Offset, Outputs, Plan,
+    PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place, merge_into,
+};
 pub use buffer::{Buffer, Slice, SliceMut};
 pub use device::{Backends, Device, DeviceKind, Listing, devices};
 pub use half::{bf16, f16};
@@ -44,7 +48,10 @@ pub use table::{Find, Index, Insert, Map, OnDuplicate, RowMask, Set, TableOption
 #[doc(hidden)]
 pub mod raw {
     pub use crate::array::RawArray;
-    pub use crate::attention::{Masking, RawAttention, RawMask, RawOffset, RawTensor};
+    pub use crate::attention::{
+        Masking, RawAttended, RawAttention, RawBias, RawGradients, RawMask, RawOffset, RawOutputs,
+        RawTensor, raw_merge,
+    };
     pub use crate::buffer::{read, write};
     pub use crate::table::{RawFind, RawInsert, RawTable};
 }

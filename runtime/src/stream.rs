@@ -152,9 +152,19 @@ impl Stream {
 
 /// The error for a word of fault bits. Bad input outranks a full table, and the message has both.
 pub(crate) fn report(faults: u32) -> Result<()> {
-    const TEXTS: [(u32, &str); 3] = [
+    const TEXTS: &[(u32, &str)] = &[
         (fault::Q_LENGTH, "an entry of q_lengths was not in 0..=queries, and counted as 0"),
         (fault::KV_LENGTH, "an entry of kv_lengths was not in 0..=keys, and counted as 0"),
+        (fault::Q_START, "a sequence of q_starts was outside q or too long, and counted as empty"),
+        (
+            fault::KV_START,
+            "a sequence of kv_starts was outside k or too long, and counted as empty",
+        ),
+        (
+            fault::KEY_START,
+            "an entry of key_starts was not in 0..=keys, and left its entry no keys",
+        ),
+        (fault::PAGE, "page_table gave a kept key a page out of range, which counted as masked"),
         (fault::TABLE_FULL, "a fixed table is full; reserve more, and send the refused rows again"),
     ];
     let kind = match faults {

@@ -1,18 +1,20 @@
-//! The forward pass, and every check on its tensors.
+//! A call of attention, and its forward pass.
 
 use std::marker::PhantomData;
 
-use hashaccel_core::op::Attend;
-use hashaccel_core::{DType, Result, ensure, error};
+use hashaccel_core::op::{Attend, fault};
+use hashaccel_core::{Error, Result, error};
 
-use super::strided::elements;
-use super::{Bias, Float, Mask, Plan, RawMask, RawTensor, Scores, Tensor, TensorMut};
-use crate::call::{Access, Call};
-use crate::{Host, Place, Stream};
+use super::outputs::Fresh;
+use super::strided::Usage;
+use super::{
+    Attended, Bias, Float, Mask, Masking, Outputs, Plan, RawAttention, RawOutputs, Tensor,
+};
+use crate::call::Call;
+use crate::stream::report;
+use crate::{Host, Id, Place, Stream};
 
-const MAX_HEAD_SIZE: u64 = 256;
-
-/// `softmax(scale * q k' + bias) v`, over the pairs that a mask keeps.
+/// `softmax(softcap(scale * q k') + bias) v`, over the pairs that a mask keeps.
 ///
 /// | Tensor | Shape |
 /// | --- | --- |
@@ -22,7 +24,7 @@ const MAX_HEAD_SIZE: u64 = 256;
 /// | output | `[batch, heads, queries, value size]` |
 ///
 /// Head and value sizes are 1 to 256. `heads` is a multiple of the KV heads, and head `h` uses KV head
-/// `h / (heads / KV heads)`. On one device the result repeats bit for bit.
+/// `h / (heads / KV heads)`. On one device the result of forward repeats bit for bit.
 ///
 /// ```
 /// use hashaccel::{Attention, Device, Mask, Offset, Tensor};
@@ -37,28 +39,7 @@ const MAX_HEAD_SIZE: u64 = 256;
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
-pub struct Attention<'a, T, P = Host>(RawAttention<'a>, PhantomData<(T, P)>);
-
-/// A mask, compiled or not.
-#[derive(Clone, Copy, Debug)]
-#[expect(clippy::large_enum_variant, reason = "there is one per call, on the stack")]
-#[doc(hidden)]
-pub enum Masking<'a> {
-    Mask(RawMask<'a>),
-    Plan(&'a Plan),
-}
-
-/// The fields of [`Attention`].
-#[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
-pub struct RawAttention<'a> {
-    pub q: RawTensor<'a>,
-    pub k: RawTensor<'a>,
-    pub v: RawTensor<'a>,
-    pub masking: Masking<'a>,
-    pub bias: Option<RawTensor<'a>>,
-    pub scale: Option<f32>,
-}
+pub struct Attention<'a, T, P = Host>(pub(super) RawAttention<'a>, PhantomData<(T, P)>);
 
 impl<'a, T: Float, P: Place> Attention<'a, T, P> {
     /// Attention over every pair, with no bias.
@@ -67,9 +48,7 @@ impl<'a, T: Float, P: Place> Attention<'a, T, P> {
         k: Tensor<'a, T, impl Place>,
         v: Tensor<'a, T, impl Place>,
     ) -> Self {
-        let (q, k, v) = (q.into_raw(T::DTYPE), k.into_raw(T::DTYPE), v.into_raw(T::DTYPE));
-        let masking = Masking::Mask(RawMask::default());
-        Self(RawAttention { q, k, v, masking, bias: None, scale: None }, PhantomData)
+        Self(RawAttention::new(q.float(), k.float(), v.float()), PhantomData)
     }
 
     /// Keeps only this mask's pairs. It replaces any earlier mask or plan.
@@ -84,7 +63,7 @@ impl<'a, T: Float, P: Place> Attention<'a, T, P> {
 
     /// Adds this to the scores.
     pub fn bias(self, bias: Bias<'a>) -> Self {
-        Self(RawAttention { bias: bias.dense, ..self.0 }, PhantomData)
+        Self(RawAttention { bias: bias.0, ..self.0 }, PhantomData)
     }
 
     /// The factor on each product of a query and a key. By default, `1 / sqrt(head size)`.
@@ -92,137 +71,101 @@ impl<'a, T: Float, P: Place> Attention<'a, T, P> {
         Self(RawAttention { scale: Some(scale), ..self.0 }, PhantomData)
     }
 
-    /// Runs on a [`Device`](crate::Device) or a [`Stream`], and returns the output, packed: a `Vec` if
-    /// `q` is on the host, or else a [`Buffer`](crate::Buffer).
-    pub fn forward(&self, stream: &impl AsRef<Stream>) -> Result<P::Array<T>> {
-        let (stream, shape) = (stream.as_ref(), self.0.check_inputs()?.1);
-        let len = elements(shape).and_then(|len| usize::try_from(len).ok());
-        let len = len.ok_or_else(|| {
-            error!(OutOfMemory, "no device can hold an output of shape {shape:?}")
-        })?;
-        let mut out = P::allocate(stream, len)?;
-        // SAFETY: the output was just made.
-        unsafe {
-            self.0.forward(stream, RawTensor::packed(P::as_sink(&mut out), T::DTYPE, shape))?
-        };
-        Ok(out)
+    /// Turns each scaled product `x` into `cap * tanh(x / cap)`, before the bias is added.
+    pub fn softcap(self, cap: f32) -> Self {
+        Self(RawAttention { softcap: Some(cap), ..self.0 }, PhantomData)
     }
 
-    /// Runs, and writes the output to `out`, which is of the queries' type or `f32`.
-    pub fn forward_into<U: Float>(
+    /// `[heads]`: a logit, neither scaled nor capped, that joins each row's softmax and has no value.
+    pub fn sinks<Q: Place>(self, sinks: impl Into<Tensor<'a, f32, Q>>) -> Self {
+        Self(RawAttention { sinks: Some(sinks.into().float()), ..self.0 }, PhantomData)
+    }
+
+    /// Takes K and V as `[pages, KV heads, page size, features]`, with up to `keys` keys in each entry.
+    ///
+    /// `page_table` is `[batch, columns]`, with enough columns for `keys`. Key `j` of an entry is position
+    /// `j % page size` of the page in column `j / page size`. Give each entry's own length with
+    /// [`Mask::kv_lengths`].
+    ///
+    /// A page in which the mask keeps no key may have any number. Otherwise one out of range counts as
+    /// masked, and is a fault: the output is written, and the call or the next wait returns the error.
+    pub fn paged<I: Id, Q: Place>(
+        self,
+        page_table: impl Into<Tensor<'a, I, Q>>,
+        keys: usize,
+    ) -> Self {
+        let pages = Some((page_table.into().integers(), keys as u64));
+        Self(RawAttention { pages, ..self.0 }, PhantomData)
+    }
+
+    /// Runs on a [`Device`](crate::Device) or a [`Stream`], and returns the output with the last axis
+    /// fastest: a `Vec` if `q` is on the host, or else a [`Buffer`](crate::Buffer).
+    pub fn forward(&self, stream: &impl AsRef<Stream>) -> Result<P::Array<T>> {
+        let stream = stream.as_ref();
+        let usage = Usage::of_output(self.0.check(stream)?.q_rows);
+        let mut out = Fresh::<T, P>::new(stream, self.0.out_shape(), usage)?;
+        let outputs = RawOutputs { out: out.tensor(), stats: None, lse: None };
+        // SAFETY: the output was just made.
+        unsafe { self.0.forward(stream, outputs)? };
+        Ok(out.array)
+    }
+
+    /// Runs, and returns what [`backward`](Self::backward) and [`merge`](crate::merge) take.
+    pub fn forward_with_stats(&self, stream: &impl AsRef<Stream>) -> Result<Attended<T, P>> {
+        let stream = stream.as_ref();
+        let usage = Usage::of_output(self.0.check(stream)?.q_rows);
+        // SAFETY: the outputs were just made.
+        let fill = |outputs: RawOutputs<'_>| unsafe { self.0.forward(stream, outputs) };
+        Attended::filled_by(stream, self.0.out_shape(), usage, fill)
+    }
+
+    /// Runs, and writes to a [`TensorMut`](crate::TensorMut) or to [`Outputs`]. The output is of the
+    /// queries' type or `f32`.
+    pub fn forward_into<'b>(
         &self,
         stream: &impl AsRef<Stream>,
-        out: TensorMut<'_, U>,
+        outputs: impl Into<Outputs<'b>>,
     ) -> Result<()> {
-        // SAFETY: the output came from a `Sink`.
-        unsafe { self.0.forward(stream.as_ref(), out.into_raw(U::DTYPE)) }
+        // SAFETY: the outputs came from `Sink`s.
+        unsafe { self.0.forward(stream.as_ref(), outputs.into().0) }
     }
 }
 
 impl RawAttention<'_> {
     /// # Safety
-    /// `out` may be written.
-    pub unsafe fn forward(&self, stream: &Stream, out: RawTensor<'_>) -> Result<()> {
-        let (scores, shape) = self.check_inputs()?;
-        let Scores { batch, heads, kv_heads, queries, keys } = scores;
-        let (head_size, value_size) = (self.q.shape[3], shape[3]);
-        let own_or_f32: &[DType] = match self.q.dtype {
-            DType::F32 => &[DType::F32],
-            own => &[own, DType::F32],
-        };
-        out.check_type("out", own_or_f32)?;
-        ensure!(
-            out.shape == shape,
-            InvalidArgument,
-            "out has shape {:?}; it must be {shape:?}",
-            out.shape
-        );
-        let scale = self.scale.unwrap_or((1.0 / (head_size as f64).sqrt()) as f32);
-        ensure!(scale.is_finite(), InvalidArgument, "scale is {scale}; it must be finite");
-
+    /// The outputs may be written.
+    pub unsafe fn forward(&self, stream: &Stream, outputs: RawOutputs<'_>) -> Result<()> {
+        let scores = self.check(stream)?;
         let mut call = Call::new(stream);
-        let mut bias = hashaccel_core::Bias::NONE;
-        if let Some(dense) = self.bias {
-            dense.check_type("bias", own_or_f32)?;
-            bias.heads = scores.broadcast("bias", &dense)?[1];
-            bias.dense = dense.add_to(&mut call, "bias", Access::Read)?;
+        let attend = self.add_to(&mut call, &scores)?;
+        let usage = Usage::of_output(scores.q_rows);
+        let [out, stats, lse] =
+            outputs.add_to(&mut call, self.out_shape(), self.own_or_f32(), usage)?;
+        let planning = self.add_masking(&mut call, &scores, &attend)?;
+        if scores.is_empty() {
+            return Ok(());
         }
-        let attend = Attend {
-            batch,
-            heads,
-            kv_heads,
-            queries,
-            keys,
-            head_size,
-            value_size,
-            scale,
-            q: self.q.add_to(&mut call, "q", Access::Read)?,
-            k: self.k.add_to(&mut call, "k", Access::Read)?,
-            v: self.v.add_to(&mut call, "v", Access::Read)?,
-            out: out.add_to(&mut call, "out", Access::Write)?,
-            bias,
-            ..Default::default()
-        };
-        let is_empty = shape.contains(&0);
-        let run = |plan: &Plan| {
+        let is_paged = self.pages.is_some();
+        let run = |plan, faults| {
+            let faults = if is_paged { faults } else { 0 };
             // SAFETY: the tensors and the plan were checked against the sizes.
-            unsafe { stream.submit(Attend { plan: plan.handle, ..attend }) }.map(drop)
+            unsafe { stream.submit(Attend { plan, faults, out, stats, lse, ..attend }) }.map(drop)
         };
-        match &self.masking {
-            Masking::Plan(plan) => {
-                plan.check_serves(stream, &scores)?;
-                if is_empty { Ok(()) } else { call.run(|| run(plan)) }
-            }
-            Masking::Mask(mask) => {
-                let (mask_shape, mask) = mask.add_to(&mut call, &scores)?;
-                if is_empty {
-                    return Ok(());
-                }
-                let plan = Plan::unbuilt(stream, mask_shape)?;
-                call.run_with_faults(|faults| {
-                    // SAFETY: the mask was checked, and has the plan's shape.
-                    unsafe { plan.build(mask, faults) }.and_then(|()| run(&plan))
-                })
-            }
-        }
+        planning.run(call, is_paged, run).map_err(|error| self.with_a_bad_page(error))
     }
 
-    /// Checks Q, K and V against each other, and gives the output's shape too.
-    fn check_inputs(&self) -> Result<(Scores, [u64; 4])> {
-        let Self { q, k, v, .. } = self;
-        q.check_type("q", &[DType::F32, DType::F16, DType::BF16])?;
-        ensure!(
-            k.dtype == q.dtype && v.dtype == q.dtype,
+    /// Adds an example to the fault of a page out of range, if the host has the table.
+    fn with_a_bad_page(&self, error: Error) -> Error {
+        let is_page_fault = report(fault::PAGE).as_ref() == Err(&error);
+        let Some((table, _)) = self.pages.filter(|_| is_page_fault) else { return error };
+        let (pages, columns) = (self.k.shape[0] as i64, table.distinct_shape()[3] as usize);
+        let bad = table.host_integers().enumerate().filter(|(_, page)| !(0..pages).contains(page));
+        // Tables are often padded with -1, so another number is the likelier cause.
+        let Some((at, page)) = bad.min_by_key(|&(_, page)| page == -1) else { return error };
+        let (entry, column) = (at / columns, at % columns);
+        error!(
             InvalidArgument,
-            "q, k and v are {:?}, {:?} and {:?}; they must be of one type",
-            q.dtype,
-            k.dtype,
-            v.dtype
-        );
-        let scores = Scores::new(q.shape, k.shape)?;
-        for (name, tensor) in [("q", q), ("k", k), ("v", v)] {
-            let size = tensor.shape[3];
-            ensure!(
-                (1..=MAX_HEAD_SIZE).contains(&size),
-                InvalidArgument,
-                "{name} has a head size of {size}; it must be 1 to {MAX_HEAD_SIZE}"
-            );
-            tensor.locate(name)?;
-        }
-        ensure!(
-            k.shape[3] == q.shape[3],
-            InvalidArgument,
-            "k has a head size of {}, but q has {}",
-            k.shape[3],
-            q.shape[3]
-        );
-        ensure!(
-            v.shape[..3] == k.shape[..3],
-            InvalidArgument,
-            "v has shape {:?}, but k has {:?}; only the last size may differ",
-            v.shape,
-            k.shape
-        );
-        Ok((scores, [scores.batch, scores.heads, scores.queries, v.shape[3]]))
+            "{error}; k has {pages} pages, and page_table[{entry}, {column}] is {page}"
+        )
     }
 }

@@ -1,9 +1,8 @@
 //! Which pairs of query and key attention keeps.
 
-use hashaccel_core::{DType, MaskShape, Result, ensure, error};
+use hashaccel_core::DType;
 
-use super::{Flag, RawTensor, Scores, Tensor};
-use crate::call::{Access, Call};
+use super::{Flag, Float, RawTensor, Tensor};
 use crate::{Id, Place};
 
 /// The pairs of query `i` and key `j` to keep: those that all of the given parts keep.
@@ -14,7 +13,7 @@ use crate::{Id, Place};
 #[must_use]
 pub struct Mask<'a>(pub(super) RawMask<'a>);
 
-/// Where the diagonal of a causal mask or a window lies: at `j = i + offset`.
+/// Where the diagonal of a causal mask, a window or ALiBi lies: at `j = i + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Offset {
@@ -44,8 +43,18 @@ pub struct RawMask<'a> {
     pub offset: Option<RawOffset<'a>>,
     pub q_lengths: Option<RawTensor<'a>>,
     pub kv_lengths: Option<RawTensor<'a>>,
+    /// With the length of the longest sequence.
+    pub q_starts: Option<(RawTensor<'a>, u64)>,
+    pub kv_starts: Option<(RawTensor<'a>, u64)>,
     pub segments: Option<(RawTensor<'a>, RawTensor<'a>)>,
+    pub spans: Option<(RawTensor<'a>, RawTensor<'a>)>,
     pub keep: Option<RawTensor<'a>>,
+    pub keep_bits: Option<RawTensor<'a>>,
+    pub key_starts: Option<RawTensor<'a>>,
+    /// With the queries and keys of a block.
+    pub blocks: Option<(RawTensor<'a>, [u64; 2])>,
+    pub top_k: Option<u64>,
+    pub top_k_bias: Option<RawTensor<'a>>,
 }
 
 impl<'a> Mask<'a> {
@@ -57,7 +66,7 @@ impl<'a> Mask<'a> {
     /// Keeps `j <= i + offset`.
     ///
     /// Libraries disagree on the default offset, so one must be given unless there are as many queries
-    /// as keys, and no lengths.
+    /// as keys, and neither has lengths or is packed.
     pub fn causal(self) -> Self {
         Self(RawMask { causal: true, ..self.0 })
     }
@@ -91,6 +100,30 @@ impl<'a> Mask<'a> {
         Self(RawMask { kv_lengths: Some(integers(lengths)), ..self.0 })
     }
 
+    /// `[batch + 1]`, known elsewhere as `cu_seqlens`: Q, the output and their like are
+    /// `[1, heads, all positions, features]`, and entry `b` has the positions from `starts[b]` to
+    /// `starts[b + 1]`, or the first [`q_lengths`](Self::q_lengths) of them.
+    ///
+    /// No entry has more than `longest`, which stands for `queries` in the shape of every other part and
+    /// of the bias: `i` counts within a sequence. Starts are checked as lengths are. Positions outside
+    /// every sequence are left alone in the caller's outputs, and are zero in those that a call makes.
+    pub fn packed_queries<I: Id, P: Place>(
+        self,
+        starts: impl Into<Tensor<'a, I, P>>,
+        longest: usize,
+    ) -> Self {
+        Self(RawMask { q_starts: Some((integers(starts), longest as u64)), ..self.0 })
+    }
+
+    /// Like [`packed_queries`](Self::packed_queries), for K and V. Either may be packed alone.
+    pub fn packed_keys<I: Id, P: Place>(
+        self,
+        starts: impl Into<Tensor<'a, I, P>>,
+        longest: usize,
+    ) -> Self {
+        Self(RawMask { kv_starts: Some((integers(starts), longest as u64)), ..self.0 })
+    }
+
     /// `[batch, queries]` and `[batch, keys]`: keeps the pairs whose ids are equal and not negative.
     /// The ids need not be sorted, and those of an [`Index`](crate::Index) fit as they are.
     pub fn segments<I: Id, P: Place, J: Id, Q: Place>(
@@ -101,10 +134,57 @@ impl<'a> Mask<'a> {
         Self(RawMask { segments: Some((integers(q_segments), integers(kv_segments))), ..self.0 })
     }
 
+    /// Keeps `starts[j] <= i < ends[j]`: each key is seen by one run of queries. Both are
+    /// `[batch, keys]`, or `[batch, heads or KV heads, 1, keys]`.
+    pub fn spans<I: Id, P: Place, J: Id, Q: Place>(
+        self,
+        starts: impl Into<Tensor<'a, I, P>>,
+        ends: impl Into<Tensor<'a, J, Q>>,
+    ) -> Self {
+        Self(RawMask { spans: Some((integers(starts), integers(ends))), ..self.0 })
+    }
+
     /// Keeps the pairs that are true in an array, which broadcasts from
     /// `[batch or 1, heads or KV heads or 1, queries or 1, keys]`. It is never expanded.
     pub fn keep(self, keep: Tensor<'a, impl Flag, impl Place>) -> Self {
         Self(RawMask { keep: Some(keep.into_raw(DType::BOOL)), ..self.0 })
+    }
+
+    /// Like [`keep`](Self::keep), with eight keys in each byte of the last axis, lowest bit first. Each
+    /// row starts at a byte, and its bits past the last key may be anything.
+    pub fn keep_bits(self, bits: Tensor<'a, u8, impl Place>) -> Self {
+        Self(RawMask { keep_bits: Some(bits.into_raw(DType::U8)), ..self.0 })
+    }
+
+    /// `[batch]`: the key at which the columns of [`keep`](Self::keep) and
+    /// [`keep_bits`](Self::keep_bits) begin, which may then be any number.
+    ///
+    /// They keep every key before it, and none past their last column: a draft tree over a cache. A
+    /// start is 0 to `keys`, and is checked as a length is.
+    pub fn key_starts<I: Id, P: Place>(self, starts: impl Into<Tensor<'a, I, P>>) -> Self {
+        Self(RawMask { key_starts: Some(integers(starts)), ..self.0 })
+    }
+
+    /// Keeps `(i, j)` if `blocks[i / size[0], j / size[1]]` is true, for blocks of any size. The array
+    /// broadcasts as [`keep`](Self::keep) does, and has just enough rows and columns to cover the pairs.
+    pub fn blocks(self, blocks: Tensor<'a, impl Flag, impl Place>, size: [usize; 2]) -> Self {
+        let blocks = Some((blocks.into_raw(DType::BOOL), size.map(|size| size as u64)));
+        Self(RawMask { blocks, ..self.0 })
+    }
+
+    /// Of the keys that the other parts keep for a query, keeps the `k` with the largest
+    /// [dense bias](crate::Bias::dense), or all if there are fewer.
+    ///
+    /// Ties go to the higher key, and -0 equals +0. NaN and minus infinity are never kept. The choice has
+    /// no gradient. With a bias per key, it builds no array of queries by keys.
+    pub fn top_k(self, k: usize) -> Self {
+        Self(RawMask { top_k: Some(k as u64), top_k_bias: None, ..self.0 })
+    }
+
+    /// Like [`top_k`](Self::top_k), by this array in place of the call's bias. It broadcasts as a bias
+    /// does, and is not added to the scores. A [`Plan`](crate::Plan) needs this form, and keeps its choice.
+    pub fn top_k_by(self, k: usize, bias: Tensor<'a, impl Float, impl Place>) -> Self {
+        Self(RawMask { top_k: Some(k as u64), top_k_bias: Some(bias.float()), ..self.0 })
     }
 
     #[doc(hidden)]
@@ -114,167 +194,5 @@ impl<'a> Mask<'a> {
 }
 
 fn integers<'a, I: Id, P: Place>(tensor: impl Into<Tensor<'a, I, P>>) -> RawTensor<'a> {
-    tensor.into().into_raw(I::DTYPE)
-}
-
-type Resolved = hashaccel_core::Mask;
-
-impl<'a> RawMask<'a> {
-    /// Checks the mask, adds its arrays to a call, and gives it as the device will see it.
-    pub(super) fn add_to(
-        &self,
-        call: &mut Call<'a>,
-        scores: &Scores,
-    ) -> Result<(MaskShape, Resolved)> {
-        let Scores { batch, queries, keys, .. } = *scores;
-        let mut parts = Parts { call, batch, varies: false };
-        let mut mask = self.diagonals(scores)?;
-        let offsets = match self.offset {
-            Some(RawOffset::PerEntry(offsets)) => Some(offsets),
-            _ => None,
-        };
-        mask.offsets = parts.per_entry("offsets", offsets)?;
-        mask.q_lengths = parts.lengths("q_lengths", self.q_lengths, queries)?;
-        mask.kv_lengths = parts.lengths("kv_lengths", self.kv_lengths, keys)?;
-        if let Some((q_ids, kv_ids)) = self.segments {
-            mask.q_segments = parts.per_position("q_segments", q_ids, queries)?;
-            mask.kv_segments = parts.per_position("kv_segments", kv_ids, keys)?;
-        }
-        let mut dense = [0, 1, 0, 0];
-        if let Some(keep) = self.keep {
-            keep.check_type("keep", &[DType::BOOL])?;
-            dense = scores.broadcast("keep", &keep)?;
-            mask.keep = keep.add_to(parts.call, "keep", Access::Read)?;
-            parts.varies |= dense[0] != 1;
-        }
-        let shape = MaskShape {
-            batch: if parts.varies { batch } else { 1 },
-            heads: dense[1],
-            queries,
-            keys,
-            keep_batch: dense[0],
-            keep_queries: dense[2],
-            keep_heads: self.keep.map_or(0, |_| dense[1]),
-            keep_keys: self.keep.map_or(0, |_| keys),
-            segments: self.segments.is_some() as u64,
-            ..MaskShape::default()
-        };
-        mask.keep_heads = shape.keep_heads;
-        Ok((shape, mask))
-    }
-
-    /// The parts that are only numbers.
-    fn diagonals(&self, scores: &Scores) -> Result<Resolved> {
-        const WIDEST: u64 = (1 << 61) - 1;
-        let (left, right) = (self.left, if self.causal { Some(0) } else { self.right });
-        let has_lengths = self.q_lengths.is_some() || self.kv_lengths.is_some();
-        ensure!(
-            self.offset.is_some()
-                || left.or(right).is_none()
-                || (scores.queries == scores.keys && !has_lengths),
-            InvalidArgument,
-            "a causal mask or a window over {} queries and {} keys{} needs an offset: top left, \
-             bottom right or a number",
-            scores.queries,
-            scores.keys,
-            if has_lengths { ", with lengths," } else { "" }
-        );
-        let mut mask: Resolved = bytemuck::Zeroable::zeroed();
-        // No offset that means anything can bring a wider side within reach, so that side is open.
-        if let Some(left) = left.filter(|&left| left <= WIDEST) {
-            (mask.left, mask.flags) = (left, mask.flags | Resolved::LEFT);
-        }
-        if let Some(right) = right.filter(|&right| right <= WIDEST) {
-            (mask.right, mask.flags) = (right, mask.flags | Resolved::RIGHT);
-        }
-        match self.offset {
-            Some(RawOffset::Shared(Offset::BottomRight)) => mask.flags |= Resolved::BOTTOM_RIGHT,
-            Some(RawOffset::Shared(Offset::Keys(offset))) => mask.offset = offset,
-            _ => {}
-        }
-        Ok(mask)
-    }
-}
-
-/// Adds a mask's integer arrays to a call. Their axes, last in a tensor, become first for the device.
-struct Parts<'c, 'a> {
-    call: &'c mut Call<'a>,
-    batch: u64,
-    /// Whether any part differs between batch entries.
-    varies: bool,
-}
-
-impl<'a> Parts<'_, 'a> {
-    fn per_entry(
-        &mut self,
-        name: &'static str,
-        part: Option<RawTensor<'a>>,
-    ) -> Result<hashaccel_core::Tensor> {
-        let Some(part) = part else { return Ok(hashaccel_core::Tensor::ABSENT) };
-        let (shape, batch) = (part.shape, self.batch);
-        ensure!(
-            shape == [1, 1, 1, batch] || shape == [1; 4],
-            InvalidArgument,
-            "{name} has shape {:?}; it must be [{batch} or 1], an element per batch entry",
-            trimmed(&shape, 1)
-        );
-        self.add(name, part, 3)
-    }
-
-    fn per_position(
-        &mut self,
-        name: &'static str,
-        part: RawTensor<'a>,
-        length: u64,
-    ) -> Result<hashaccel_core::Tensor> {
-        let (shape, batch) = (part.shape, self.batch);
-        ensure!(
-            shape == [1, 1, batch, length] || shape == [1, 1, 1, length],
-            InvalidArgument,
-            "{name} has shape {:?}; it must be [{batch} or 1, {length}]",
-            trimmed(&shape, 2)
-        );
-        self.add(name, part, 2)
-    }
-
-    fn lengths(
-        &mut self,
-        name: &'static str,
-        part: Option<RawTensor<'a>>,
-        most: u64,
-    ) -> Result<hashaccel_core::Tensor> {
-        let added = self.per_entry(name, part)?;
-        if let Some(part) = part.filter(|part| part.array.driver.is_none()) {
-            let (_, on_host) = part.locate(name)?;
-            for entry in 0..part.distinct_shape()[3] as usize {
-                // SAFETY: `per_entry` checked the host array's type, bounds and alignment.
-                let length = unsafe { on_host.integer([0, 0, 0, entry]) };
-                if !(0..=most as i64).contains(&length) {
-                    return Err(error!(
-                        InvalidArgument,
-                        "{name}[{entry}] is {length}; it must be 0 to {most}"
-                    ));
-                }
-            }
-        }
-        Ok(added)
-    }
-
-    fn add(
-        &mut self,
-        name: &'static str,
-        part: RawTensor<'a>,
-        batch_axis: usize,
-    ) -> Result<hashaccel_core::Tensor> {
-        part.check_type(name, &[DType::I64, DType::I32])?;
-        self.varies |= part.distinct_shape()[batch_axis] != 1;
-        let mut tensor = part.add_to(self.call, name, Access::Read)?;
-        tensor.strides.rotate_left(batch_axis);
-        Ok(tensor)
-    }
-}
-
-/// A shape without the leading ones that pad it, down to `axes` axes.
-fn trimmed(shape: &[u64; 4], axes: usize) -> &[u64] {
-    &shape[shape.iter().take(4 - axes).take_while(|&&size| size == 1).count()..]
+    tensor.into().integers()
 }

@@ -1,122 +1,270 @@
 //! A mask compiled for one device.
 
-use hashaccel_core::op::{BuildPlan, CountTiles, CreatePlan, DestroyPlan, InspectPlan};
-use hashaccel_core::plan::Layout;
-use hashaccel_core::{Address, Handle, MaskShape, Result, ensure};
+use hashaccel_core::op::{BuildPlan, CreatePlan, DestroyPlan};
+use hashaccel_core::{Address, Handle, Mask as Resolved, MaskShape, Result, ensure, error};
 
-use super::{Mask, Scores};
+use super::Mask;
+use super::scores::{Packed, Scores, check_sizes};
+use super::sequences::Diagonal;
 use crate::Stream;
-use crate::array::zeroed_vec;
 use crate::call::{Call, check_device};
 
 /// A [`Mask`] compiled for one device: for each tile of queries, the tiles of keys that hold work.
 ///
-/// A call that is given a mask makes a plan itself. Make one yourself to share it between layers.
-/// It holds all that it needs, so the mask's arrays may change or go.
+/// A call that is given a mask makes a plan itself. Make one yourself to share it between layers and with
+/// backward, or to [`update`](Self::update) it at each step. It holds all that it needs, so the mask's
+/// arrays may change or go.
+///
+/// ```
+/// use hashaccel::{Attention, Device, Mask, Plan, PlanOptions, Tensor};
+///
+/// let (device, cache) = (Device::auto()?, [1f32, 3.0, 8.0]);
+/// let q = Tensor::new(&[0f32], [1, 1]);
+/// let room = PlanOptions::new().max_keys(3);
+/// let mut plan = Plan::with_options(&device, Mask::new(), q.shape(), [1, 1, 0, 1], room)?;
+/// for (keys, mean) in [(2, 2.0), (3, 4.0)] {
+///     let kv = Tensor::new(&cache[..keys], [keys, 1]);
+///     plan.update(&device, Mask::new(), q.shape(), kv.shape())?;
+///     let out = Attention::new(q, kv, kv).plan(&plan).forward(&device)?;
+///     assert!((out[0] - mean).abs() < 1e-5);
+/// }
+/// # Ok::<(), hashaccel::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Plan {
-    stream: Stream,
-    pub(super) handle: Handle,
-    shape: MaskShape,
+    pub(super) memory: PlanMemory,
+    /// `None` if the device failed while building it.
+    built: Option<Built>,
 }
 
-/// A count of a [`Plan`]'s tiles. Batch entries and heads that share a mask are counted once.
+/// What a plan was last built for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Built {
+    pub shape: MaskShape,
+    pub scores: Scores,
+    pub diagonal: Diagonal,
+}
+
+/// The room that a [`Plan`] keeps for later [updates](Plan::update). Each size is by default that of its
+/// first mask.
 ///
-/// Tile sizes depend on the device and the release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Tiles {
-    /// The queries of one tile.
-    pub queries: u64,
-    /// The keys of one tile.
-    pub keys: u64,
-    /// The tiles that keep no pair, and are never loaded.
-    pub empty: u64,
-    /// The tiles in which each pair is tested.
-    pub partial: u64,
-    /// The tiles that need no test.
-    pub full: u64,
-    /// The bytes of device memory that the plan owns.
-    pub bytes: u64,
+/// A plan made with options has room for lengths, offsets and packing in every batch entry. For other
+/// parts it has room only if the first mask has them, with as many heads. An axis of such a part grows
+/// with the batch or the queries if it is as long as they are at first.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct PlanOptions {
+    batch: Option<u64>,
+    queries: Option<u64>,
+    keys: Option<u64>,
+}
+
+impl PlanOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The most batch entries.
+    pub fn max_batch(self, batch: usize) -> Self {
+        Self { batch: Some(batch as u64), ..self }
+    }
+
+    /// The most queries of one entry.
+    pub fn max_queries(self, queries: usize) -> Self {
+        Self { queries: Some(queries as u64), ..self }
+    }
+
+    /// The most keys of one entry.
+    pub fn max_keys(self, keys: usize) -> Self {
+        Self { keys: Some(keys as u64), ..self }
+    }
+
+    /// The largest mask like the first one.
+    fn capacity(&self, first: MaskShape, mask: &Resolved, scores: &Scores) -> Result<MaskShape> {
+        let batch = self.batch.unwrap_or(scores.batch);
+        let (queries, keys) =
+            (self.queries.unwrap_or(first.queries), self.keys.unwrap_or(first.keys));
+        check_sizes("the plan's largest call", [batch, scores.heads, queries, keys])?;
+        let grown = |heads, size, now, most| if heads != 0 && size == now { most } else { size };
+        Ok(MaskShape {
+            batch: batch.max(1),
+            queries,
+            keys,
+            keep_batch: grown(first.keep_heads, first.keep_batch, scores.batch, batch),
+            keep_queries: grown(first.keep_heads, first.keep_queries, first.queries, queries),
+            keep_keys: match mask.key_starts.is_present() {
+                true => first.keep_keys.max(queries),
+                false => grown(first.keep_heads, first.keep_keys, first.keys, keys),
+            },
+            block_batch: grown(first.block_heads, first.block_batch, scores.batch, batch),
+            top_k_queries: grown(first.top_k_heads, first.top_k_queries, first.queries, queries),
+            ..first
+        })
+    }
 }
 
 impl Plan {
-    /// Compiles a mask for calls whose Q and K have these [shapes](crate::Tensor::shape).
+    /// Compiles a mask for calls whose Q and K have these [shapes](crate::Tensor::shape). For
+    /// [paged](crate::Attention::paged) keys, `k` is `[batch, KV heads, keys, head size]`.
     pub fn new(
         stream: &impl AsRef<Stream>,
         mask: Mask<'_>,
         q: [usize; 4],
         k: [usize; 4],
     ) -> Result<Self> {
-        let scores = Scores::new(q.map(|size| size as u64), k.map(|size| size as u64))?;
-        let mut call = Call::new(stream.as_ref());
-        let (shape, mask) = mask.0.add_to(&mut call, &scores)?;
-        let plan = Self::unbuilt(call.stream(), shape)?;
-        // SAFETY: the mask was checked, and has the plan's shape.
-        call.run_with_faults(|faults| unsafe { plan.build(mask, faults) })?;
-        Ok(plan)
+        Compiling::new(stream.as_ref(), mask, q, k)?.into_new_plan(None)
     }
 
-    /// Waits for the plan, and counts its tiles.
-    pub fn tiles(&self) -> Result<Tiles> {
-        self.tiles_on(&self.stream)
+    /// The same, with room to be [updated](Self::update) for larger calls.
+    pub fn with_options(
+        stream: &impl AsRef<Stream>,
+        mask: Mask<'_>,
+        q: [usize; 4],
+        k: [usize; 4],
+        options: PlanOptions,
+    ) -> Result<Self> {
+        Compiling::new(stream.as_ref(), mask, q, k)?.into_new_plan(Some(options))
     }
 
-    #[doc(hidden)]
-    pub fn tiles_on(&self, stream: &Stream) -> Result<Tiles> {
-        check_device("the plan", self.stream.driver(), stream)?;
-        // SAFETY: the plan is alive and built.
-        let count =
-            unsafe { stream.submit(CountTiles { plan: self.handle, ..Default::default() })? };
-        let CountTiles { tile_queries, tile_keys, empty, partial, full, bytes, .. } = count;
-        Ok(Tiles { queries: tile_queries, keys: tile_keys, empty, partial, full, bytes })
+    /// Compiles another mask, perhaps for other shapes, in this plan's memory. If the mask's arrays are
+    /// buffers, it neither allocates on the device nor waits. Work that is already queued keeps the old mask.
+    ///
+    /// # Errors
+    /// A mask that is larger in any way than the plan has [room](PlanOptions) for is refused, and the plan
+    /// stays as it was.
+    pub fn update(
+        &mut self,
+        stream: &impl AsRef<Stream>,
+        mask: Mask<'_>,
+        q: [usize; 4],
+        k: [usize; 4],
+    ) -> Result<()> {
+        check_device("the plan", self.memory.stream.driver(), stream.as_ref())?;
+        Compiling::new(stream.as_ref(), mask, q, k)?.build(self)
     }
 
-    /// A copy of the plan's bytes, if its backend has the layout of `hashaccel-core`.
-    #[doc(hidden)]
-    pub fn inspect(&self) -> Result<(Layout, Vec<u64>)> {
-        let inspect = InspectPlan { plan: self.handle, ..Default::default() };
-        // SAFETY: the plan is alive and built.
-        let InspectPlan { address, layout, .. } = unsafe { self.stream.submit(inspect)? };
-        let mut memory = zeroed_vec::<u64>(layout.bytes as usize / 8)?;
-        // SAFETY: both ends span the layout's bytes.
-        unsafe { self.stream.download(memory.as_mut_ptr().cast(), address, layout.bytes)? };
-        Ok((layout, memory))
+    pub(super) fn built(&self) -> Result<&Built> {
+        self.built.as_ref().ok_or_else(|| {
+            error!(InvalidArgument, "the plan's last update failed on the device; update it again")
+        })
     }
 
-    pub(super) fn unbuilt(stream: &Stream, shape: MaskShape) -> Result<Self> {
-        // SAFETY: the operation has no addresses, and `Scores` checked the sizes.
-        let handle = unsafe { stream.submit(CreatePlan { shape, ..Default::default() })? }.plan;
-        Ok(Self { stream: stream.clone(), handle, shape })
+    /// How the queries and the keys are packed.
+    pub(super) fn packing(&self) -> Result<[Option<Packed>; 2]> {
+        let Scores { batch, queries, keys, q_rows, kv_rows, .. } = self.built()?.scores;
+        let packed = |rows: Option<u64>, longest| rows.map(|_| Packed { batch, longest });
+        Ok([packed(q_rows, queries), packed(kv_rows, keys)])
     }
 
-    /// # Safety
-    /// The mask is valid for the plan's device and shape, and nothing else has the plan yet.
-    pub(super) unsafe fn build(&self, mask: hashaccel_core::Mask, faults: Address) -> Result<()> {
-        let build =
-            BuildPlan { plan: self.handle, faults, shape: self.shape, mask, ..Default::default() };
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.submit(build) }.map(drop)
-    }
-
-    pub(super) fn check_serves(&self, stream: &Stream, scores: &Scores) -> Result<()> {
-        check_device("the plan", self.stream.driver(), stream)?;
-        let MaskShape { batch, heads, queries, keys, .. } = self.shape;
+    pub(super) fn check_serves(&self, stream: &Stream, call: &Scores) -> Result<()> {
+        check_device("the plan", self.memory.stream.driver(), stream)?;
+        let Built { shape: MaskShape { batch, heads, queries, keys, .. }, scores, .. } =
+            *self.built()?;
+        let is_small =
+            call.queries > queries || call.keys > keys || (call.batch > batch && batch != 1);
         ensure!(
-            [1, scores.batch].contains(&batch)
-                && [1, scores.kv_heads, scores.heads].contains(&heads)
-                && (queries, keys) == (scores.queries, scores.keys),
+            (call.is_empty()
+                || [1, call.batch].contains(&batch)
+                    && [1, call.kv_heads, call.heads].contains(&heads))
+                && (queries, keys) == (call.queries, call.keys),
             InvalidArgument,
-            "the plan is for [batch, heads, queries, keys] = {:?}, which does not broadcast to the \
-             call's {:?}",
+            "the plan is for [batch, heads, queries, keys] = {:?}, which {} the call's {:?}; update it \
+             or make another",
             [batch, heads, queries, keys],
-            [scores.batch, scores.heads, scores.queries, scores.keys]
+            if is_small { "is too small for" } else { "does not broadcast to" },
+            [call.batch, call.heads, call.queries, call.keys]
         );
+        for (name, planned, given) in
+            [("q", scores.q_rows, call.q_rows), ("k", scores.kv_rows, call.kv_rows)]
+        {
+            let (planned, given) = (planned.unwrap_or(0), given.unwrap_or(0));
+            ensure!(
+                planned <= given,
+                InvalidArgument,
+                "{name} has {given} packed positions; it must have the {planned} that the plan is for"
+            );
+        }
         Ok(())
     }
 }
 
-impl Drop for Plan {
+/// A mask that has been checked, on its way into a plan.
+struct Compiling<'a> {
+    call: Call<'a>,
+    mask: Resolved,
+    built: Built,
+}
+
+impl<'a> Compiling<'a> {
+    fn new(stream: &'a Stream, mask: Mask<'a>, q: [usize; 4], k: [usize; 4]) -> Result<Self> {
+        let [q, k] = [q, k].map(|shape| shape.map(|size| size as u64));
+        let scores = Scores::new(q, k, mask.0.packing()?)?;
+        let (mut call, diagonal) = (Call::new(stream), mask.0.diagonal());
+        let (shape, mask) = mask.0.add_to(&mut call, &scores, None)?;
+        Ok(Self { call, mask, built: Built { shape, scores, diagonal } })
+    }
+
+    fn into_new_plan(self, options: Option<PlanOptions>) -> Result<Plan> {
+        let Built { shape, scores, .. } = self.built;
+        let capacity =
+            options.map_or(Ok(shape), |room| room.capacity(shape, &self.mask, &scores))?;
+        let mut plan = Plan { memory: PlanMemory::new(self.call.stream(), capacity)?, built: None };
+        self.build(&mut plan).map(|()| plan)
+    }
+
+    fn build(self, plan: &mut Plan) -> Result<()> {
+        let Self { call, mut mask, mut built } = self;
+        if built.scores.batch == 0 || built.scores.heads == 0 {
+            // No pair is left, and a part may have no element to read.
+            let MaskShape { queries, keys, .. } = built.shape;
+            built.shape = MaskShape { batch: 0, heads: 1, queries, keys, ..Default::default() };
+            mask = bytemuck::Zeroable::zeroed();
+        }
+        plan.memory.capacity.check_holds(&built.shape)?;
+        let stream = call.stream();
+        call.run_with_faults(|faults| {
+            plan.built = None;
+            // SAFETY: the mask was checked against the shape, and that against the plan's room.
+            unsafe { plan.memory.build(stream, built.shape, mask, faults)? };
+            plan.built = Some(built);
+            Ok(())
+        })
+    }
+}
+
+/// A backend's plan.
+#[derive(Debug)]
+pub(super) struct PlanMemory {
+    pub stream: Stream,
+    pub handle: Handle,
+    capacity: MaskShape,
+}
+
+impl PlanMemory {
+    pub fn new(stream: &Stream, capacity: MaskShape) -> Result<Self> {
+        // SAFETY: the operation has no addresses, and the sizes were checked.
+        let created =
+            unsafe { stream.submit(CreatePlan { shape: capacity, ..Default::default() })? };
+        Ok(Self { stream: stream.clone(), handle: created.plan, capacity })
+    }
+
+    /// # Safety
+    /// The mask is valid for the plan's device and for `shape`, which the plan has room for.
+    pub unsafe fn build(
+        &mut self,
+        stream: &Stream,
+        shape: MaskShape,
+        mask: Resolved,
+        faults: Address,
+    ) -> Result<()> {
+        let build = BuildPlan { plan: self.handle, faults, shape, mask, ..Default::default() };
+        // SAFETY: the caller's promise.
+        unsafe { stream.submit(build) }.map(drop)
+    }
+}
+
+impl Drop for PlanMemory {
     fn drop(&mut self) {
         // SAFETY: this is the plan's one owner.
         let _ =

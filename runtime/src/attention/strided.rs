@@ -5,6 +5,23 @@ use hashaccel_core::{DType, Result, Tensor, ensure, error};
 use crate::array::{RawArray, zeroed_vec};
 use crate::call::{Access, Call};
 
+/// What a call does with a tensor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Usage {
+    Read,
+    /// Writes every element.
+    Write,
+    /// Reads and writes it, or leaves some elements as they were.
+    Update,
+}
+
+impl Usage {
+    /// Of an output, which has `rows` if it is packed. Rows outside every sequence are left alone.
+    pub fn of_output(rows: Option<u64>) -> Self {
+        if rows.is_some() { Self::Update } else { Self::Write }
+    }
+}
+
 /// Four axes over an array. A tensor of fewer axes has leading sizes of 1.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
@@ -46,6 +63,37 @@ impl<'a> RawTensor<'a> {
         Ok(())
     }
 
+    /// Checks that the shape is `[batch or 1, length]`.
+    pub(super) fn check_per_entry(&self, name: &str, batch: u64, length: u64) -> Result<()> {
+        ensure!(
+            self.shape == [1, 1, batch, length] || self.shape == [1, 1, 1, length],
+            InvalidArgument,
+            "{name} has shape {:?}; it must be [{batch} or 1, {length}]",
+            self.trimmed_shape(2)
+        );
+        Ok(())
+    }
+
+    /// The shape without the leading ones that pad it, down to `axes` axes.
+    pub(super) fn trimmed_shape(&self, axes: usize) -> &[u64] {
+        &self.shape[self.shape.iter().take(4 - axes).take_while(|&&size| size == 1).count()..]
+    }
+
+    /// The distinct elements of an integer tensor of up to two axes, last axis fastest. There are none
+    /// unless it is a valid one in host memory.
+    pub(super) fn host_integers(&self) -> impl Iterator<Item = i64> {
+        let is_readable = self.array.driver.is_none()
+            && [DType::I32, DType::I64].contains(&self.dtype)
+            && self.array.address.is_multiple_of(self.dtype.bytes() as u64);
+        let [.., rows, columns] = self.distinct_shape().map(|size| size as usize);
+        let located = is_readable.then(|| self.locate("").ok()).flatten();
+        located.filter(|(span, _)| span.bytes > 0).into_iter().flat_map(move |(_, tensor)| {
+            // SAFETY: the host array's type, bounds and alignment were just checked.
+            let element = move |row, column| unsafe { tensor.integer([0, 0, row, column]) };
+            (0..rows).flat_map(move |row| (0..columns).map(move |column| element(row, column)))
+        })
+    }
+
     /// Checks the tensor against its array. Gives the bytes that it spans, and itself where it lies.
     /// Its type has been checked.
     pub(super) fn locate(&self, name: &str) -> Result<(RawArray<'a>, Tensor)> {
@@ -77,16 +125,49 @@ impl<'a> RawTensor<'a> {
         Ok((array.part(name, first as u64 * size..(last as u64 + 1) * size)?, tensor))
     }
 
+    /// Checks that the tensor has this shape and one of these types, and adds it to a call.
+    pub(super) fn add_exactly(
+        &self,
+        call: &mut Call<'a>,
+        name: &'static str,
+        shape: &[u64],
+        types: &[DType],
+        usage: Usage,
+    ) -> Result<Tensor> {
+        self.check_type(name, types)?;
+        let given = self.trimmed_shape(shape.len());
+        ensure!(
+            given == shape,
+            InvalidArgument,
+            "{name} has shape {given:?}; it must be {shape:?}"
+        );
+        self.add_last_axes(call, name, shape.len(), usage)
+    }
+
+    /// Adds a tensor of fewer axes. They are the last ones here, and the first for the device.
+    pub(super) fn add_last_axes(
+        &self,
+        call: &mut Call<'a>,
+        name: &'static str,
+        axes: usize,
+        usage: Usage,
+    ) -> Result<Tensor> {
+        let mut tensor = self.add_to(call, name, usage)?;
+        tensor.strides.rotate_right(axes);
+        Ok(tensor)
+    }
+
     /// Adds the tensor to a call, and gives it as the device will see it. Its type has been checked.
     pub(super) fn add_to(
         &self,
         call: &mut Call<'a>,
         name: &'static str,
-        access: Access,
+        usage: Usage,
     ) -> Result<Tensor> {
         let (span, tensor) = self.locate(name)?;
         let (size, shape) = (self.dtype.bytes() as u64, self.distinct_shape());
-        if access == Access::Write && span.bytes > 0 {
+        let access = if usage == Usage::Read { Access::Read } else { Access::Write };
+        if usage != Usage::Read && span.bytes > 0 {
             self.check_elements_are_distinct(name)?;
         }
         // Elements that overlap, as in a sliding window, can be more than can be counted.
@@ -95,6 +176,10 @@ impl<'a> RawTensor<'a> {
             packed_bytes.filter(|&bytes| bytes < span.bytes && call.must_stage(&span))
         else {
             let first = call.array(name, span, access, size)?;
+            if usage == Usage::Update && span.bytes > 0 && call.must_stage(&span) {
+                // SAFETY: the array is borrowed, and `first` is the call's own copy of it.
+                unsafe { call.stream().upload(first, span.address as *const u8, span.bytes)? };
+            }
             let address = if first == 0 { 0 } else { first + (tensor.address - span.address) };
             return Ok(Tensor { address, ..tensor });
         };
@@ -105,23 +190,29 @@ impl<'a> RawTensor<'a> {
         let packed = packed_strides(shape);
         let strides = std::array::from_fn(|axis| if shape[axis] == 1 { 0 } else { packed[axis] });
         let at = move |address: u64| Tensor { address, strides, ..tensor };
-        let address = match access {
+        let host = copy.as_mut_ptr();
+        if usage != Usage::Write {
             // SAFETY: `locate` checked the host's elements, and `copy` holds them packed.
-            Access::Read => unsafe {
-                copy_elements(shape, &tensor, &at(copy.as_mut_ptr() as u64));
-                call.stage_input(copy.as_ptr(), bytes)?
-            },
-            Access::Write => call.stage_output(bytes, move |stream, device| {
-                let host = copy.as_mut_ptr();
-                // SAFETY: as for reading, and an output may be written.
-                unsafe {
-                    stream.download(host, device, bytes)?;
-                    copy_elements(shape, &at(host as u64), &tensor);
-                }
-                Ok(())
-            })?,
-        };
-        Ok(at(address))
+            unsafe { copy_elements(shape, &tensor, &at(host as u64)) };
+        }
+        if usage == Usage::Read {
+            // SAFETY: `copy` spans `bytes`.
+            return unsafe { call.stage_input(host, bytes) }.map(at);
+        }
+        let device = call.stage_output(bytes, move |stream, device| {
+            let host = copy.as_mut_ptr();
+            // SAFETY: as for reading, and an output may be written.
+            unsafe {
+                stream.download(host, device, bytes)?;
+                copy_elements(shape, &at(host as u64), &tensor);
+            }
+            Ok(())
+        })?;
+        if usage == Usage::Update {
+            // SAFETY: both ends span `bytes`, and the call keeps `copy` until it ends.
+            unsafe { call.stream().upload(device, host, bytes)? };
+        }
+        Ok(at(device))
     }
 
     /// Accepts the layouts in which each axis steps over all of the faster ones.

@@ -8,7 +8,7 @@ use hashaccel_core::DType;
 use super::RawTensor;
 use crate::array::RawArray;
 use crate::sealed::Sealed;
-use crate::{Element, Host, Place, Sink, Source};
+use crate::{Element, Host, Id, Place, Sink, Source};
 
 /// The types that attention computes on: `f32`, [`f16`](struct@f16) and [`bf16`]. Sums are in `f32`.
 pub trait Float: Element + Sealed {
@@ -82,11 +82,25 @@ macro_rules! view_methods {
         pub(super) fn into_raw(self, dtype: DType) -> RawTensor<'a> {
             RawTensor { dtype, ..self.0 }
         }
+
+        pub(super) fn float(self) -> RawTensor<'a>
+        where
+            T: Float,
+        {
+            self.into_raw(T::DTYPE)
+        }
     };
 }
 
 impl<'a, T: Element, P: Place> Tensor<'a, T, P> {
     view_methods!(Source<'a, T, Place = P>);
+
+    pub(super) fn integers(self) -> RawTensor<'a>
+    where
+        T: Id,
+    {
+        self.into_raw(T::DTYPE)
+    }
 }
 
 impl<'a, T: Element> TensorMut<'a, T> {
@@ -95,10 +109,18 @@ impl<'a, T: Element> TensorMut<'a, T> {
 
 impl<'a, T: Element, S: Source<'a, T>> From<S> for Tensor<'a, T, S::Place> {
     fn from(array: S) -> Self {
-        let array = array.into_raw();
-        let len = array.bytes as usize / size_of::<T>().max(1);
-        Self(untyped(array, [len]), PhantomData)
+        Self(one_axis::<T>(array.into_raw()), PhantomData)
     }
+}
+
+impl<'a, T: Element, S: Sink<'a, T>> From<S> for TensorMut<'a, T> {
+    fn from(array: S) -> Self {
+        Self(one_axis::<T>(array.into_raw()), PhantomData)
+    }
+}
+
+fn one_axis<T>(array: RawArray<'_>) -> RawTensor<'_> {
+    untyped(array, [array.bytes as usize / size_of::<T>().max(1)])
 }
 
 /// The type is filled in by the method that takes the view, which knows what `T` may be.
