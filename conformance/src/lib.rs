@@ -95,10 +95,7 @@ use list_cases;
 
 /// The whole suite.
 pub fn cases() -> impl Iterator<Item = Case> {
-    [memory::CASES, tables::CASES, attention::CASES, attention::EXTREMES]
-        .into_iter()
-        .flatten()
-        .copied()
+    [memory::CASES, tables::CASES].into_iter().chain(attention::AREAS).flatten().copied()
 }
 
 /// Fails at the first row where `got` is not `want`.

@@ -99,7 +99,8 @@ impl<const FAULT: u8> Backend for Faulty<FAULT> {
             };
         }
         forward!(CreateStream DestroyStream Upload Download Zero CreateTable DestroyTable TableStatus
-            Reserve Clear Insert Find CreatePlan DestroyPlan BuildPlan CountTiles Attend)
+            Reserve Clear Insert Find CreatePlan DestroyPlan BuildPlan CountTiles Attend AttendBackward
+            Merge)
     }
 
     unsafe fn wait(&self, _: Handle) -> Result<()> {

@@ -36,6 +36,11 @@ impl Dense {
         })
     }
 
+    /// Zeros, which need no rounding.
+    pub fn zeros(shape: [usize; 4], dtype: DType) -> Self {
+        Self { shape, dtype, values: vec![0.0; shape.iter().product()] }
+    }
+
     /// The place of an element. Any index on an axis of size 1 is 0.
     pub fn position(&self, index: [usize; 4]) -> usize {
         let axes = index.into_iter().zip(self.shape);
@@ -52,6 +57,12 @@ impl Dense {
         &self.values[self.position([entry, head, position, 0])..][..self.shape[3]]
     }
 
+    /// The same, to be changed.
+    pub fn row_mut(&mut self, [entry, head, position]: [usize; 3]) -> &mut [f64] {
+        let start = self.position([entry, head, position, 0]);
+        &mut self.values[start..][..self.shape[3]]
+    }
+
     /// Its bytes in a layout, with `filler` in the gaps.
     pub fn bytes(&self, layout: &Layout, filler: u8) -> Vec<u8> {
         let size = self.dtype.bytes();
@@ -66,11 +77,14 @@ impl Dense {
 
 /// Every index of a shape, last axis fastest.
 pub fn indices(shape: [usize; 4]) -> impl Iterator<Item = [usize; 4]> {
-    let [batch, heads, rows, columns] = shape;
-    (0..batch * heads * rows).flat_map(move |row| {
-        let (entry, head, row) = (row / rows / heads, row / rows % heads, row % rows);
-        (0..columns).map(move |column| [entry, head, row, column])
+    rows(shape).flat_map(move |[entry, head, row]| {
+        (0..shape[3]).map(move |column| [entry, head, row, column])
     })
+}
+
+/// The index of every row of a shape.
+pub fn rows([batch, heads, rows, _]: [usize; 4]) -> impl Iterator<Item = [usize; 3]> {
+    (0..batch * heads * rows).map(move |row| [row / rows / heads, row / rows % heads, row % rows])
 }
 
 fn encode(dtype: DType, value: f64) -> [u8; 8] {
@@ -101,6 +115,9 @@ pub enum Arrangement {
     Packed,
     /// Each in its own way, drawn from this seed: transposed, sliced, reversed, and barely aligned.
     Scattered(u64),
+    /// Packed, but for one tensor, whose steps along one axis are spread over `reach` bytes.
+    #[expect(missing_docs, reason = "the variant's text covers them")]
+    Far { tensor: &'static str, axis: usize, reach: usize },
 }
 
 /// The strides of one tensor.
@@ -115,6 +132,13 @@ pub struct Layout {
 impl Layout {
     pub fn packed(shape: [usize; 4]) -> Self {
         Self::new(shape, [0, 1, 2, 3], [0; 4], [false; 4])
+    }
+
+    /// Packed, with `axis` slowest.
+    pub fn led_by(shape: [usize; 4], axis: usize) -> Self {
+        let mut order = [0, 1, 2, 3];
+        order[..=axis].rotate_right(1);
+        Self::new(shape, order, [0; 4], [false; 4])
     }
 
     /// Mostly the layouts that models have, and sometimes any at all.

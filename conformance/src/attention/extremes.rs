@@ -4,18 +4,17 @@ use fastrand::Rng;
 use hashaccel::{Device, Offset};
 use hashaccel_core::DType;
 
-use super::cases::{causal, check_plan, solve};
 use super::dense::{decode, indices};
-use super::{Arrangement, Dense, MaskParts, Problem, Sizes, draw};
+use super::solve::{causal, solve};
+use super::{Arrangement, Dense, MaskParts, Problem, Sizes};
 use crate::{Outcome, list_cases, same_rows};
 
-list_cases!("attention":
+list_cases!("attention::forward":
     quick []
     long [
         outputs_round_to_the_nearest_even,
         the_costliest_tiles_make_a_long_row,
         rows_may_keep_only_one_end_of_many_keys,
-        a_wide_plan_covers_exactly_the_kept_pairs,
     ]
 );
 
@@ -30,8 +29,8 @@ fn outputs_round_to_the_nearest_even(device: &Device) -> Outcome {
             sign | (codes.start + 32 * head + feature).min(codes.end - 1)
         };
         let value = |code: usize| decode(dtype, &code.to_le_bytes());
+        let sizes = Sizes { heads, kv_heads: heads, value_size: 32, ..Sizes::single(3, 6, 4) };
         let problem = Problem {
-            sizes: Sizes { heads, kv_heads: heads, value_size: 32, ..Sizes::single(3, 6, 4) },
             q: Dense::of([1, heads, 3, 4], dtype, &[0.0]),
             k: Dense::of([1, heads, 6, 4], dtype, &[0.0]),
             v: Dense::new([1, heads, 6, 32], dtype, |[_, h, j, f]| value(code(h, f) + j / 3)),
@@ -39,9 +38,7 @@ fn outputs_round_to_the_nearest_even(device: &Device) -> Outcome {
                 keep: Some(Dense::new([1, 1, 3, 6], DType::BOOL, |[.., i, j]| keep[i][j].into())),
                 ..Default::default()
             },
-            bias: None,
-            scale: None,
-            out_type: dtype,
+            ..Problem::normal(sizes, dtype, &mut Rng::with_seed(0))
         };
         let rounded = |[_, head, row, feature]: [usize; 4]| {
             let lower = code(head, feature);
@@ -83,14 +80,4 @@ fn rows_may_keep_only_one_end_of_many_keys(device: &Device) -> Outcome {
     solve(device, &problem, Arrangement::Packed, 2)?;
     problem.mask = MaskParts { left: Some(5000), ..causal(Offset::BottomRight) };
     solve(device, &problem, Arrangement::Packed, 3).map(drop)
-}
-
-fn a_wide_plan_covers_exactly_the_kept_pairs(device: &Device) -> Outcome {
-    (0..12).try_for_each(|seed| {
-        let random = &mut Rng::with_seed(seed);
-        let sizes = Sizes::single(random.usize(1..70), random.usize(8000..18_000), 1);
-        let mask = draw::mask(&sizes, random);
-        let problem = Problem { mask, ..Problem::normal(sizes, DType::F32, random) };
-        check_plan(device, &problem, seed).map_err(|stop| stop.within(format!("seed {seed}")))
-    })
 }

@@ -1,15 +1,43 @@
 //! Attention, held to a reference in `f64`.
 
-mod cases;
+// The problem and its reference.
+mod answer;
+mod compare;
 mod dense;
-mod draw;
-mod extremes;
+mod gradients;
+mod kept;
 mod problem;
+// Making problems, and running them.
+mod draw;
+mod draw_mask;
+mod laid;
+mod solve;
+mod spoil;
 mod staged;
+mod stored;
+// The cases.
+mod backward;
+mod extremes;
+mod far;
+mod forward;
+mod known;
+mod merge;
+mod plan;
+mod serving;
 
-pub(crate) use cases::CASES;
 pub use dense::{Arrangement, Dense};
-pub(crate) use extremes::CASES as EXTREMES;
+pub use gradients::{Backward, GRADIENTS, Gradients};
 pub use hashaccel_core::DType;
-pub use problem::{Diagonal, MaskParts, Problem, Sizes};
+pub use problem::{Diagonal, MaskParts, Packing, Pages, Problem, Sizes};
 pub use staged::Staged;
+
+pub(crate) const AREAS: [&[crate::Case]; 8] = [
+    known::CASES,
+    plan::CASES,
+    forward::CASES,
+    extremes::CASES,
+    serving::CASES,
+    merge::CASES,
+    backward::CASES,
+    far::CASES,
+];

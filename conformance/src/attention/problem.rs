@@ -1,10 +1,9 @@
-//! One call of attention as plain data, and its answer by the definition.
+//! One call of attention as plain data.
 
 use fastrand::Rng;
 use hashaccel_core::DType;
 
 use super::Dense;
-use crate::{Outcome, require};
 
 /// The sizes of a call.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +39,34 @@ pub enum Diagonal {
     PerEntry(Dense),
 }
 
+/// Sequences that lie end to end.
+#[derive(Clone, Debug)]
+pub struct Packing {
+    /// `[1, 1, 1, batch + 1]`.
+    pub starts: Dense,
+    /// The positions of the packed tensors.
+    pub rows: usize,
+}
+
+/// Where K and V lie in pages.
+#[derive(Clone, Debug)]
+pub struct Pages {
+    /// `[1, 1, batch or 1, columns]`. Entries may share a page only if they share K and V.
+    pub table: Dense,
+    /// The pages.
+    pub count: usize,
+    /// The keys of a page.
+    pub size: usize,
+}
+
+impl Pages {
+    /// The page of a key, if it is in range.
+    pub fn of(&self, entry: usize, key: usize) -> Option<usize> {
+        let page = self.table.at([0, 0, entry, key / self.size]);
+        (0.0..self.count as f64).contains(&page).then_some(page as usize)
+    }
+}
+
 /// The parts of a mask, in the shapes that `hashaccel::Mask` takes.
 #[derive(Clone, Debug, Default)]
 #[expect(missing_docs, reason = "the fields are the methods of `hashaccel::Mask`")]
@@ -50,11 +77,21 @@ pub struct MaskParts {
     pub offset: Option<Diagonal>,
     pub q_lengths: Option<Dense>,
     pub kv_lengths: Option<Dense>,
+    pub packed_queries: Option<Packing>,
+    pub packed_keys: Option<Packing>,
     pub segments: Option<(Dense, Dense)>,
+    /// Both `[batch or 1, heads, 1, keys]`.
+    pub spans: Option<(Dense, Dense)>,
     pub keep: Option<Dense>,
+    pub keep_bits: Option<Dense>,
+    pub key_starts: Option<Dense>,
+    pub blocks: Option<(Dense, [usize; 2])>,
+    pub top_k: Option<usize>,
+    /// What `top_k` chooses by, if not the bias.
+    pub top_k_bias: Option<Dense>,
 }
 
-/// All the inputs of a call.
+/// All the inputs of a call. Its tensors have an axis for the batch, however a device gets them.
 #[derive(Clone, Debug)]
 #[expect(missing_docs, reason = "the fields are the arguments of `hashaccel::Attention`")]
 pub struct Problem {
@@ -64,7 +101,11 @@ pub struct Problem {
     pub v: Dense,
     pub mask: MaskParts,
     pub bias: Option<Dense>,
+    pub alibi_slopes: Option<Dense>,
     pub scale: Option<f32>,
+    pub softcap: Option<f32>,
+    pub sinks: Option<Dense>,
+    pub pages: Option<Pages>,
     pub out_type: DType,
 }
 
@@ -79,128 +120,30 @@ impl Problem {
             v: Dense::normal([batch, kv_heads, keys, value_size], dtype, 1.0, random),
             mask: MaskParts::default(),
             bias: None,
+            alibi_slopes: None,
             scale: None,
+            softcap: None,
+            sinks: None,
+            pages: None,
             out_type: dtype,
         }
     }
 
-    /// The query and KV lengths of a batch entry. One that is out of range counts as 0.
-    pub fn lengths(&self, entry: usize) -> (usize, usize) {
-        let length = |given: &Option<Dense>, most: usize| match given
-            .as_ref()
-            .map(|all| all.at([0, 0, 0, entry]))
-        {
-            None => most,
-            Some(length) if (0.0..=most as f64).contains(&length) => length as usize,
-            Some(_) => 0,
-        };
-        (
-            length(&self.mask.q_lengths, self.sizes.queries),
-            length(&self.mask.kv_lengths, self.sizes.keys),
-        )
-    }
-
-    /// Whether the mask keeps a pair.
-    pub fn keeps(&self, [entry, head, i, j]: [usize; 4]) -> bool {
-        let (mask, (queries, keys)) = (&self.mask, self.lengths(entry));
-        let offset = match &mask.offset {
-            Some(Diagonal::Shared(hashaccel::Offset::BottomRight)) => {
-                keys as i128 - queries as i128
-            }
-            Some(Diagonal::Shared(hashaccel::Offset::Keys(offset))) => *offset as i128,
-            Some(Diagonal::PerEntry(offsets)) => offsets.at([0, 0, 0, entry]) as i128,
-            _ => 0,
-        };
-        let past_diagonal = j as i128 - (i as i128 + offset);
-        let same_segment = |(q_ids, kv_ids): &(Dense, Dense)| {
-            let id = q_ids.at([0, 0, entry, i]);
-            id >= 0.0 && id == kv_ids.at([0, 0, entry, j])
-        };
-        i < queries
-            && j < keys
-            && (!mask.causal || past_diagonal <= 0)
-            && mask.left.is_none_or(|left| past_diagonal >= -(left as i128))
-            && mask.right.is_none_or(|right| past_diagonal <= right as i128)
-            && mask.segments.as_ref().is_none_or(same_segment)
-            && mask
-                .keep
-                .as_ref()
-                .is_none_or(|keep| self.broadcast(keep, [entry, head, i, j]) != 0.0)
-    }
-
-    /// One row of the output. It is NaN, and so unspecified, if the row keeps a NaN or an infinity.
-    pub fn answer(&self, [entry, head, i]: [usize; 3]) -> Vec<f64> {
-        let Sizes { heads, kv_heads, keys, head_size, value_size, .. } = self.sizes;
-        let kv_head = head / (heads / kv_heads);
-        let scale = self.scale.map_or(1.0 / (head_size as f64).sqrt(), f64::from);
-        let query = self.q.row([entry, head, i]);
-
-        let mut scores = Vec::new();
-        for j in (0..keys).filter(|&j| self.keeps([entry, head, i, j])) {
-            let bias =
-                self.bias.as_ref().map_or(0.0, |bias| self.broadcast(bias, [entry, head, i, j]));
-            if bias != f64::NEG_INFINITY {
-                let product: f64 =
-                    query.iter().zip(self.k.row([entry, kv_head, j])).map(|(q, k)| q * k).sum();
-                scores.push((j, scale * product + bias));
-            }
-        }
-        let largest = scores.iter().map(|&(_, score)| score).fold(f64::NEG_INFINITY, f64::max);
-        let total: f64 = scores.iter().map(|(_, score)| (score - largest).exp()).sum();
-        let mut row = vec![0.0; value_size];
-        for &(j, score) in &scores {
-            let weight = if score.is_finite() { (score - largest).exp() / total } else { f64::NAN };
-            row.iter_mut()
-                .zip(self.v.row([entry, kv_head, j]))
-                .for_each(|(sum, v)| *sum += weight * v);
-        }
-        if row.iter().any(|value| !value.is_finite()) {
-            row.fill(f64::NAN);
-        }
-        row
-    }
-
-    /// Checks every `step`-th row of an output against [`answer`](Self::answer).
-    pub fn check(&self, out: &Dense, step: usize) -> Outcome {
-        let tolerance = match self.q.dtype {
+    /// The contract's bound on the relative error of the output.
+    pub fn tolerance(&self) -> f64 {
+        match self.q.dtype {
             DType::F32 => 1e-5,
             DType::F16 => 1e-3,
             _ => 8e-3,
-        };
-        let Sizes { batch, heads, queries, .. } = self.sizes;
-        let squares = |values: &mut dyn Iterator<Item = f64>| values.map(|x| x * x).sum::<f64>();
-        let (mut errors, mut norms, mut rows, mut worst) = (0.0, 0.0, 0.0, (0.0, [0; 3], 0.0));
-        for row in (0..batch * heads * queries).step_by(step) {
-            let index = [row / queries / heads, row / queries % heads, row % queries];
-            let (got, want) = (out.row(index), self.answer(index));
-            if want[0].is_nan() {
-                continue;
-            }
-            let error = squares(&mut got.iter().zip(&want).map(|(got, want)| got - want));
-            let norm = squares(&mut want.iter().copied());
-            let has_keys =
-                (0..self.sizes.keys).any(|j| self.keeps([index[0], index[1], index[2], j]));
-            require!(
-                error.is_finite() && (has_keys || error == 0.0),
-                "row {index:?} is {got:?}, not {want:?}"
-            );
-            (errors, norms, rows) = (errors + error, norms + norm, rows + 1.0);
-            worst = if error > worst.0 { (error, index, norm) } else { worst };
         }
-        require!(rows > 0.0 || out.values.is_empty(), "no row has a specified answer");
-        let relative = |error: f64, norm: f64| (error / if norm > 0.0 { norm } else { 1.0 }).sqrt();
-        let (all, (error, index, norm)) = (relative(errors, norms), worst);
-        require!(
-            all <= tolerance,
-            "the error is {all:.2e}, over {tolerance:e}; row {index:?} is worst"
-        );
-        // One wrong row among thousands could hide in the total.
-        let one = relative(error, norm.max(norms / rows));
-        require!(one <= 10.0 * tolerance, "the error of row {index:?} alone is {one:.2e}");
-        Ok(())
     }
 
-    fn broadcast(&self, dense: &Dense, [entry, head, i, j]: [usize; 4]) -> f64 {
-        dense.at([entry, head / (self.sizes.heads / dense.shape[1]), i, j])
+    /// The place of a pair's element in a dense mask or bias.
+    pub(super) fn position(&self, dense: &Dense, [entry, head, i, j]: [usize; 4]) -> usize {
+        dense.position([entry, head / (self.sizes.heads / dense.shape[1]), i, j])
+    }
+
+    pub(super) fn broadcast(&self, dense: &Dense, pair: [usize; 4]) -> f64 {
+        dense.values[self.position(dense, pair)]
     }
 }
