@@ -32,10 +32,10 @@ impl Prefetch {
         let rows = self.next..self.end.min(self.next + self.pace);
         self.next = rows.end;
         for &start in &self.starts[rows] {
-            let mut line = start & !(LINE - 1);
-            while line < start + self.bytes {
-                fetch::<FAR>(line as *const u8);
-                line += LINE;
+            let (first, mut offset) = ((start & !(LINE - 1)) as *const u8, 0);
+            while offset < start % LINE + self.bytes {
+                fetch::<FAR>(first.wrapping_add(offset as usize));
+                offset += LINE;
             }
         }
     }

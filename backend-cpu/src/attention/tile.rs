@@ -31,10 +31,12 @@ pub struct Tile<'a> {
     pub shared_bias: Option<Address>,
     /// The rows of K and of V of the tile after this one.
     pub next: [Prefetch; 2],
-    /// Where each key's rows of K and of V start.
-    starts: [[Address; TILE_KEYS]; 2],
+    /// Where each key's rows of K and of V start, for whole blocks that have a key that is present.
+    pub starts: [[Address; TILE_KEYS]; 2],
     /// A bit for each key that has such rows.
     present: u128,
+    /// The same for the next tile, once there has been one.
+    next_present: Option<u128>,
     /// Whether the current panel needs `buffers.kept`.
     masked: bool,
 }
@@ -52,32 +54,74 @@ impl<'a> Tile<'a> {
             next: [Prefetch::IDLE; 2],
             starts: [[0; _]; 2],
             present: 0,
+            next_present: None,
             masked: false,
         }
     }
 
-    /// Moves on to `keys`, and spreads the fetching of K and of V for `next` over so many steps.
+    /// Moves on to `keys`, which were the last `next`, if any. Spreads the fetching of K and of V for
+    /// this `next` over so many steps.
     pub unsafe fn enter(&mut self, keys: Keys<'a>, next: Keys<'a>, steps: [usize; 2]) {
-        let (call, place) = (self.call, (self.entry, self.kv_head));
         (self.keys, self.loaded, self.shared_bias) = (keys, 0, None);
         // SAFETY: the caller's promise.
         unsafe {
-            self.present = locate(call, place, keys, self.starts.each_mut());
-            locate(call, place, next, self.next.each_mut().map(|next| &mut next.starts));
+            self.present = self.next_present.unwrap_or_else(|| self.locate(keys));
+            self.starts = self.next.each_ref().map(|next| next.starts);
+            self.next_present = Some(self.locate(next));
         }
         for ((strip, prefetch), steps) in self.strips().into_iter().zip(&mut self.next).zip(steps) {
             prefetch.begin(strip, next.len(), steps);
         }
     }
 
+    /// Puts the starts of these keys' rows into `next`. Returns a bit for each whose page is in range.
+    unsafe fn locate(&mut self, keys: Keys<'_>) -> u128 {
+        let (op, entry, [of_keys, of_values]) = (self.call.op, self.entry, &mut self.next);
+        let origins =
+            |batch, first| [&op.k, &op.v].map(|it| it.at([batch, self.kv_head, first, 0]));
+        let strides = [&op.k, &op.v].map(|it| it.strides[2] * it.dtype.bytes() as i64);
+        // Without pages, the whole sequence is one.
+        let mut page = if op.page_table.is_present() { 0..0 } else { 0..usize::MAX };
+        let mut rows = origins(entry, self.call.bounds(entry).kv_start as usize);
+        let (mut in_range, mut absent) = (true, 0);
+        keys.each(|place, key| {
+            if !page.contains(&key) {
+                let (size, index) = (op.page_size as usize, key / op.page_size as usize);
+                // SAFETY: the caller's promise, and the key lies within the length.
+                let number = unsafe { op.page_table.integer([entry, index, 0, 0]) };
+                (page, in_range) = (index * size..(index + 1) * size, (number as u64) < op.pages);
+                rows = origins(if in_range { number as usize } else { 0 }, 0);
+            }
+            let within = (key - page.start) as i64;
+            [of_keys.starts[place], of_values.starts[place]] =
+                [0, 1].map(|side| rows[side].wrapping_add_signed(within * strides[side]));
+            if !in_range {
+                absent |= 1 << place;
+            }
+        });
+        // Keys that are not there are masked, so any other of their block can stand in for them.
+        let present = keys.all() & !absent;
+        for (block, bits) in present.to_le_bytes().into_iter().enumerate() {
+            if bits == 0 || bits == u8::MAX {
+                continue;
+            }
+            for key in (0..BLOCK).filter(|key| bits >> key & 1 == 0) {
+                for starts in [&mut of_keys.starts, &mut of_values.starts] {
+                    starts[block * BLOCK + key] =
+                        starts[block * BLOCK + bits.trailing_zeros() as usize];
+                }
+            }
+        }
+        present
+    }
+
     /// A row of K, and one of V.
-    fn strips(&self) -> [Strip; 2] {
+    pub fn strips(&self) -> [Strip; 2] {
         let op = self.call.op;
         [Strip::new(&op.k, op.head_size as usize), Strip::new(&op.v, op.value_size as usize)]
     }
 
-    /// Readies the mask and the bias for a panel, and loads the blocks in which it keeps a pair.
-    /// Returns a bit for each of those.
+    /// Readies the mask and the bias for a panel. Returns a bit for each block in which it keeps a pair.
     pub unsafe fn meet(&mut self, panel: &Panel, full: bool) -> u32 {
         let all = self.keys.all();
         // A last block that is cut short is masked like any other.
@@ -92,37 +136,26 @@ impl<'a> Tile<'a> {
         }
         let blocks = (kept & self.present).to_le_bytes().into_iter().enumerate();
         let blocks = blocks.fold(0, |all, (block, keys)| all | u32::from(keys != 0) << block);
-        // SAFETY: the caller's promise, and each of these blocks has a key that is present.
-        unsafe {
-            runs(blocks & !self.loaded).for_each(|run| self.load(run));
-            if blocks != 0 {
-                self.load_bias(panel);
-            }
+        if blocks != 0 {
+            // SAFETY: the caller's promise.
+            unsafe { self.load_bias(panel) };
         }
-        self.loaded |= blocks;
         blocks
     }
 
-    /// Brings whole blocks of keys and values into the buffers.
-    unsafe fn load(&mut self, run: Range<usize>) {
+    /// Brings whole blocks, in which a panel keeps a pair, into the buffers, unless they are there.
+    /// Returns a bit for each that was not.
+    pub unsafe fn load(&mut self, blocks: u32) -> u32 {
         let (kernels, [key_strip, value_strip]) = (self.call.kernels, self.strips());
-        for first in run.step_by(BLOCK) {
-            let (block, present) = (first..first + BLOCK, (self.present >> first) as u8);
-            let [key_starts, value_starts] =
-                self.starts.each_mut().map(|starts| &mut starts[block.clone()]);
-            if present != u8::MAX {
-                // Keys that are not there are masked, so any other can stand in for them.
-                let other = present.trailing_zeros() as usize;
-                for key in (0..BLOCK).filter(|key| present >> key & 1 == 0) {
-                    (key_starts[key], value_starts[key]) = (key_starts[other], value_starts[other]);
-                }
-            }
-            let keys = &mut self.buffers.keys[block.clone()];
-            let (values, size) = (&mut self.buffers.values[block], value_strip.length);
+        let (fresh, size) = (blocks & !self.loaded, value_strip.length);
+        self.loaded |= blocks;
+        for run in runs(fresh) {
+            let keys = &mut self.buffers.keys[run.clone()];
+            let values = &mut self.buffers.values[run.clone()];
             // SAFETY: the caller's promise.
             unsafe {
-                (kernels.read_operands)(key_strip, key_starts, keys);
-                if !(kernels.read)(value_strip, value_starts, values) {
+                (kernels.read_operands)(key_strip, &self.starts[0][run.clone()], keys);
+                if !(kernels.read)(value_strip, &self.starts[1][run], values) {
                     // A weight of zero does not cancel a value that is not finite. So the fault moves
                     // to the key, whose score is dropped by selection, and spoils only the rows that
                     // keep it.
@@ -136,6 +169,7 @@ impl<'a> Tile<'a> {
                 (kernels.pack_values)(values, size);
             }
         }
+        fresh
     }
 
     /// What turns the products of a run into scores, for the panel last met.
@@ -161,43 +195,4 @@ pub fn runs(mut blocks: u32) -> impl Iterator<Item = Range<usize>> {
         blocks &= u32::MAX << end;
         Some(first * BLOCK..end * BLOCK)
     })
-}
-
-/// Finds each key's rows of K and of V, and returns a bit for each key whose page is in range.
-///
-/// # Safety
-/// The keys lie within the entry's length, and the page table in host memory.
-unsafe fn locate(
-    call: &Call<'_>,
-    (entry, kv_head): (usize, usize),
-    keys: Keys<'_>,
-    starts: [&mut [Address; TILE_KEYS]; 2],
-) -> u128 {
-    let (op, [key_starts, value_starts]) = (call.op, starts);
-    let origins = |batch, first| [&op.k, &op.v].map(|it| it.at([batch, kv_head, first, 0]));
-    let strides = [&op.k, &op.v].map(|it| it.strides[2] * it.dtype.bytes() as i64);
-    // Without pages, the whole sequence is one.
-    let (mut page, mut rows) = match op.page_table.is_present() {
-        true => (0..0, None),
-        false => (0..usize::MAX, Some(origins(entry, call.bounds(entry).kv_start as usize))),
-    };
-    let mut absent = 0;
-    keys.each(|place, key| {
-        if !page.contains(&key) {
-            let (size, index) = (op.page_size as usize, key / op.page_size as usize);
-            // SAFETY: the caller's promise.
-            let number = unsafe { op.page_table.integer([entry, index, 0, 0]) };
-            page = index * size..(index + 1) * size;
-            rows = (0..op.pages as i64).contains(&number).then(|| origins(number as usize, 0));
-        }
-        let within = (key - page.start) as i64;
-        [key_starts[place], value_starts[place]] = match rows {
-            Some(rows) => [0, 1].map(|side| rows[side].wrapping_add_signed(within * strides[side])),
-            None => {
-                absent |= 1 << place;
-                [0; 2]
-            }
-        };
-    });
-    keys.all() & !absent
 }

@@ -24,8 +24,8 @@ use super::walk::MOST_PANELS;
 use crate::isa::Isa;
 use crate::threads::Threads;
 
-/// The bytes that the panels of a job keep in the second-level cache.
-const PANEL_BYTES: usize = 500 << 10;
+/// The bytes of panels in a job. The more there are, the less often it adds to dK and dV.
+const PANEL_BYTES: usize = 750 << 10;
 /// A small call has smaller jobs, to have about this many.
 const ENOUGH_JOBS: usize = 32;
 /// Backward's five products, against forward's two.

@@ -60,13 +60,13 @@ pub fn cached_per_panel(call: &Call<'_>) -> usize {
 /// A panel on its way through the keys.
 struct Running<'a> {
     panel: Panel,
-    /// Whether it has met a key. Until then, nothing below is set.
-    started: bool,
     known: &'a mut Known,
     /// Q and dOut, with a column for each lane, and again with a row for each.
     columns: [&'a mut [Lanes]; 2],
     rows: &'a mut [[Features; PANEL]; 2],
     dq: &'a mut [Lanes],
+    /// Whether `dq` holds anything yet.
+    summed: bool,
 }
 
 /// One thread's pass over the keys of one KV head.
@@ -95,24 +95,24 @@ impl<'a> Sweep<'a> {
         let tile = Tile::new(call, entry, kv_head, scratch.one());
         let mut sweep = Self { call, backward, tile, results: scratch.one(), targets };
         let steps = walk(call, panels.clone(), (0, 1));
-        let mut running = [(); MOST_PANELS].map(|()| {
-            let panel = panels.next()?;
-            let [q, dout, dq] = rows_of(call).map(|rows| scratch.many(rows));
-            let (known, rows) = (scratch.one(), scratch.one());
-            Some(Running { panel, started: false, known, columns: [q, dout], rows, dq })
-        });
+        // A panel runs from its first kept key on.
+        let mut all = [(); MOST_PANELS].map(|()| Some((panels.next()?, None)));
         // SAFETY: the caller's promise, and the sums are added to only in this job's turn.
         unsafe {
             for (step, next) in steps {
                 let span = step.keys.span();
                 turn.pass(span.start);
                 sweep.enter(step.keys, next, step.count() * TILE_KEYS / BLOCK);
-                for (running, full) in step.among(&mut running) {
-                    let blocks = sweep.meet(&running.panel, full);
+                for ((panel, running), full) in step.among(&mut all) {
+                    let blocks = sweep.meet(panel, full);
+                    if blocks == 0 {
+                        continue;
+                    }
+                    let running = running.get_or_insert_with(|| sweep.start(*panel, &mut scratch));
                     runs(blocks).for_each(|run| sweep.step(running, run));
-                    if let Some(sum) = backward.of_bias.as_ref().filter(|_| blocks != 0) {
+                    if let Some(sum) = &backward.of_bias {
                         turn.wait(span.end);
-                        sweep.add_bias(sum, &running.panel, blocks);
+                        sweep.add_bias(sum, panel, blocks);
                     }
                 }
                 if backward.of_keys.iter().any(Option::is_some) {
@@ -122,7 +122,7 @@ impl<'a> Sweep<'a> {
             }
             turn.pass(usize::MAX);
             if backward.op.dq.is_present() {
-                running.iter_mut().flatten().for_each(|running| sweep.finish(running));
+                all.iter().flatten().for_each(|(panel, running)| sweep.finish(panel, running));
             }
         }
     }
@@ -142,22 +142,26 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// As [`Tile::meet`]. A block's dK and dV start from zero when it is loaded.
+    /// As [`Tile::meet`], and loads the blocks, whose dK and dV start from zero.
     unsafe fn meet(&mut self, panel: &Panel, full: bool) -> u32 {
-        let before = self.tile.loaded;
         // SAFETY: the caller's promise.
         let blocks = unsafe { self.tile.meet(panel, full) };
+        // SAFETY: likewise.
+        let fresh = unsafe { self.tile.load(blocks) };
         for (rows, size) in self.results.of_keys.iter_mut().zip(sizes(self.call)) {
-            runs(blocks & !before).for_each(|run| clear(&mut rows[run], size));
+            runs(fresh).for_each(|run| clear(&mut rows[run], size));
         }
         blocks
     }
 
     /// Loads a panel's rows.
-    unsafe fn start(&mut self, running: &mut Running<'_>) {
+    unsafe fn start(&mut self, panel: Panel, scratch: &mut Scratch<'a>) -> Running<'a> {
         let (call, op, kernels) = (self.call, self.call.op, self.call.kernels);
-        let (panel, sizes @ [_, value_size]) = (running.panel, sizes(call));
-        let (width, known) = (panel.width(call), &mut *running.known);
+        let [q, dout, dq] = rows_of(call).map(|rows| scratch.many(rows));
+        let (known, rows) = (scratch.one(), scratch.one());
+        let running = Running { panel, known, columns: [q, dout], rows, dq, summed: false };
+        let (width, sizes @ [_, value_size]) = (panel.width(call), sizes(call));
+        let known = &mut *running.known;
         // SAFETY: the caller's promise.
         unsafe {
             for (side, tensor) in [&op.q, &self.backward.op.dout].into_iter().enumerate() {
@@ -176,14 +180,11 @@ impl<'a> Sweep<'a> {
                     if total == 0.0 { (0.0, 0.0) } else { (largest, total.recip()) };
             }
         }
+        running
     }
 
     /// Takes a panel through whole loaded blocks of the current tile.
     unsafe fn step(&mut self, running: &mut Running<'_>, run: Range<usize>) {
-        if !running.started {
-            // SAFETY: the caller's promise.
-            unsafe { self.start(running) };
-        }
         let (kernels, backward) = (self.call.kernels, self.backward);
         let (lanes, sizes) = (running.panel.live, sizes(self.call));
         let Results { weights, products, scores, of_keys } = &mut *self.results;
@@ -219,14 +220,14 @@ impl<'a> Sweep<'a> {
                     left: &self.tile.buffers.keys[run],
                     first: 0,
                     right: products,
-                    carry: running.started.then_some(&[1.0; _]),
+                    carry: running.summed.then_some(&[1.0; _]),
                     result: &mut running.dq[..sizes[0].next_multiple_of(BLOCK)],
                     lanes,
                     prefetch: &mut self.tile.next[0],
                 });
             }
         }
-        running.started = true;
+        running.summed = true;
     }
 
     /// Adds the tile's dK and dV to their sums.
@@ -279,15 +280,17 @@ impl<'a> Sweep<'a> {
     }
 
     /// Writes a panel's dQ.
-    unsafe fn finish(&mut self, running: &mut Running<'_>) {
+    unsafe fn finish(&mut self, panel: &Panel, running: &Option<Running<'_>>) {
         let (call, dq) = (self.call, &self.backward.op.dq);
-        let (strip, rows) = (Strip::new(dq, sizes(call)[0]), &mut self.tile.buffers.staging);
-        let live = if running.started { running.panel.live } else { 0 };
+        let strip = Strip::new(dq, sizes(call)[0]);
+        let rows = &mut self.tile.buffers.staging[..panel.width(call)];
+        let live = if running.is_some() { panel.live } else { 0 };
         // SAFETY: the caller's promise, and only this job has the panel.
         unsafe {
-            let width = live.next_multiple_of(call.kernels.lanes);
-            (call.kernels.from_lanes)(&running.dq[..rows_of(call)[0]], &mut rows[..width]);
-            for (lane, index) in running.panel.rows().enumerate() {
+            if let Some(running) = running {
+                (call.kernels.from_lanes)(&running.dq[..rows_of(call)[0]], rows);
+            }
+            for (lane, index) in panel.rows().enumerate() {
                 let row: &Features = if lane < live { &rows[lane] } else { &[0.0; _] };
                 (call.kernels.write)(strip, dq.at(call.place(index)), row, 1.0);
             }

@@ -3,16 +3,20 @@
 //! The cuts that affect rounding, into panels and into parts of the keys, follow from the shapes and the
 //! plan alone. The thread count decides only which panels are swept together, so it changes no bit.
 
+mod narrow;
 mod parts;
 mod sweep;
+mod wide;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashaccel_core::Result;
 
+use self::narrow::Narrow;
 use self::parts::Parts;
-use self::sweep::Sweep;
+use self::sweep::Running;
+use self::wide::Wide;
 use super::call::Call;
 use super::output::{Outcome, Output};
 use super::panel::Panel;
@@ -40,7 +44,8 @@ pub unsafe fn run(call: &Call<'_>, threads: &Threads, spare: &Spare) -> Result<(
         0 | 1 => 1,
         wanted => wanted.min(call.most_tiles() / TILES_PER_PART).max(1),
     };
-    let (jobs, panel_bytes) = (panels * count, sweep::bytes_per_panel(call));
+    let (jobs, few) = (panels * count, call.has_few_lanes());
+    let panel_bytes = if few { Narrow::bytes(call) } else { Wide::bytes(call) };
     let workers = call.workers(1.0).min(threads.count()).min(jobs);
     let bytes = PANEL_BYTES_PER_THREAD.min(PANEL_BYTES / workers);
     let most = (bytes / panel_bytes).clamp(1, MOST_PANELS.min(call.panels));
@@ -57,7 +62,11 @@ pub unsafe fn run(call: &Call<'_>, threads: &Threads, spare: &Spare) -> Result<(
                     Some(parts) => parts.put(index, part, row),
                     None => write(call, index, row),
                 };
-                Sweep::run(call, panels, (part, count), scratch.borrow(), &mut emit);
+                let (part, scratch) = ((part, count), scratch.borrow());
+                match few {
+                    true => sweep::run::<Narrow<'_>>(call, panels, part, scratch, &mut emit),
+                    false => sweep::run::<Wide<'_>>(call, panels, part, scratch, &mut emit),
+                }
             }
         }
     });

@@ -19,6 +19,7 @@
 //! Every kernel requires the instructions of its vector and format, which [`Kernels::choose`] sees to.
 //! Lanes past a panel's count, and features past a head's size, hold anything and affect nothing.
 
+mod element;
 mod few;
 mod format;
 mod functions;
@@ -35,7 +36,7 @@ use std::arch::x86_64::{__m256, __m512};
 
 use hashaccel_core::{Address, DType};
 
-pub use self::few::GROUP;
+pub use self::few::{GROUP, Rows, Weighing};
 use self::format::{Format, Single};
 pub use self::gradient::{Gradients, Known};
 pub use self::products::Product;
@@ -68,7 +69,6 @@ pub type Kept = [[u32; PANEL]; TILE_KEYS / 32];
 pub type Read = unsafe fn(Strip, &[Address], &mut [Features]) -> bool;
 
 /// The kernels for one instruction set and operand format.
-#[expect(clippy::type_complexity, reason = "the fields repeat the signatures of the kernels")]
 pub struct Kernels {
     /// The lanes of a vector.
     pub lanes: usize,
@@ -86,9 +86,9 @@ pub struct Kernels {
     pub penalize: unsafe fn(&Alibi<'_>, &mut [Lanes]),
     pub soften: unsafe fn(&Scoring<'_>, &mut [Lanes], &mut Statistics),
     pub accumulate: unsafe fn(&mut Product<'_>),
-    pub score_few: unsafe fn(&[Features], &[Features], usize, &mut [Lanes], &mut Prefetch),
-    pub accumulate_few:
-        unsafe fn(&[Features], usize, &[Lanes], &Lanes, &mut [Features], &mut Prefetch),
+    pub score_few: unsafe fn(Rows<'_>, &[Features], &mut [Lanes], &mut Prefetch),
+    pub accumulate_few: unsafe fn(&mut Weighing<'_>) -> bool,
+    pub steps_of_few: fn(usize) -> usize,
     /// This and the rest are for backward, whose operands are never packed.
     pub mean: unsafe fn(&[Lanes], &[Lanes], usize, &mut Lanes),
     pub differentiate: unsafe fn(&Scoring<'_>, &Known, &mut Gradients<'_>),
@@ -113,6 +113,7 @@ impl Kernels {
             accumulate: products::accumulate::<V, F>,
             score_few: few::score::<V>,
             accumulate_few: few::accumulate::<V>,
+            steps_of_few: few::steps::<V>,
             mean: gradient::mean::<V>,
             differentiate: gradient::differentiate::<V>,
             collect: products::collect::<V>,

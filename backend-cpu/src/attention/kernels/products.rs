@@ -86,15 +86,20 @@ unsafe fn multiply<V: Vector, F: Format<V>, const LEFT: usize, const RIGHT: usiz
     steps: Steps,
 ) {
     assert!(product.lanes <= RIGHT && product.result.len().is_multiple_of(BLOCK));
-    for lane in (0..product.lanes).step_by(3 * V::LANES) {
+    let mut lane = 0;
+    while lane < product.lanes {
+        // A single vector has too few sums to hide their latency, so four go as two and two.
+        let left = (product.lanes - lane).div_ceil(V::LANES);
+        let vectors = if left == 4 { 2 } else { left.min(3) };
         // SAFETY: the caller's promise, and a row is a whole number of vectors.
         unsafe {
-            match (product.lanes - lane).div_ceil(V::LANES) {
+            match vectors {
                 1 => columns::<V, F, 1, _, _>(product, steps, lane),
                 2 => columns::<V, F, 2, _, _>(product, steps, lane),
                 _ => columns::<V, F, 3, _, _>(product, steps, lane),
             }
         }
+        lane += vectors * V::LANES;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use hashaccel_core::{Address, DType, Tensor};
 
+use super::element::{Element, with_element};
 use super::{Features, Format, Lanes, MOST_LANES, PANEL, PITCH, Vector};
 
 /// Elements along the last axis of a tensor.
@@ -36,11 +37,7 @@ pub unsafe fn read<V: Vector>(strip: Strip, starts: &[Address], rows: &mut [Feat
     unsafe {
         V::enter(
             #[inline(always)]
-            || match strip.dtype {
-                DType::F16 => read_as::<V, F16>(strip, starts, rows),
-                DType::BF16 => read_as::<V, Bf16>(strip, starts, rows),
-                _ => read_as::<V, F32>(strip, starts, rows),
-            },
+            || with_element!(strip.dtype, E => read_as::<V, E>(strip, starts, rows)),
         )
     }
 }
@@ -103,11 +100,7 @@ pub unsafe fn write<V: Vector>(strip: Strip, start: Address, row: &[f32], diviso
     unsafe {
         V::enter(
             #[inline(always)]
-            || match strip.dtype {
-                DType::F16 => write_as::<V, F16>(strip, start, row, divisor),
-                DType::BF16 => write_as::<V, Bf16>(strip, start, row, divisor),
-                _ => write_as::<V, F32>(strip, start, row, divisor),
-            },
+            || with_element!(strip.dtype, E => write_as::<V, E>(strip, start, row, divisor)),
         )
     }
 }
@@ -228,36 +221,3 @@ unsafe fn transpose<V: Vector, const FROM: usize, const TO: usize>(
         )
     }
 }
-
-/// A type of element in a tensor.
-trait Element {
-    type Bits: Copy + Default;
-    unsafe fn load<V: Vector>(from: *const Self::Bits) -> V;
-    unsafe fn store<V: Vector>(vector: V, to: *mut Self::Bits);
-}
-
-macro_rules! element {
-    ($name:ident, $bits:ty, $load:ident, $store:ident) => {
-        struct $name;
-
-        impl Element for $name {
-            type Bits = $bits;
-
-            #[inline(always)]
-            unsafe fn load<V: Vector>(from: *const $bits) -> V {
-                // SAFETY: the caller keeps the requirement of `Vector`.
-                unsafe { V::$load(from) }
-            }
-
-            #[inline(always)]
-            unsafe fn store<V: Vector>(vector: V, to: *mut $bits) {
-                // SAFETY: as for `load`.
-                unsafe { vector.$store(to) }
-            }
-        }
-    };
-}
-
-element!(F32, f32, load, store);
-element!(F16, u16, load_f16, store_f16);
-element!(Bf16, u16, load_bf16, store_bf16);

@@ -171,7 +171,7 @@ fn keys_past_the_end_or_in_skipped_blocks_are_not_read() {
         (all, all as u64 + PAGES as u64)
     };
     for dtype in [DType::F32, DType::F16, DType::BF16] {
-        for (queries, size) in [(1, 5), (1, 33), (20, 5), (20, 33)] {
+        for (queries, size) in [(1, 5), (1, 32), (1, 33), (20, 5), (20, 33)] {
             // Only keys 136 to 146 are kept, and they touch one end of what can be read.
             let mut case = Case::plain(random, dtype, [1, 1, queries, size], [1, 1, 147, size]);
             let mut keep = Array::new(random, DType::BOOL, [1, 1, 1, 147], |_| 0.0);
