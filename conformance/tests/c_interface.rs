@@ -9,6 +9,8 @@ use common::{built, library, trial};
 use hashaccel_conformance::{Outcome, Stop, require, required, targets};
 use libtest_mimic::Arguments;
 
+const PROGRAMS: [&str; 3] = ["examples/orders.c", "tests/interface.c", "tests/attention.c"];
+
 fn ffi() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../ffi")
 }
@@ -102,9 +104,8 @@ fn main() -> ExitCode {
         trials.push(trial(format!("{compiler} the_header_compiles_as_cpp"), || {
             the_header_compiles_as_cpp(compiler)
         }));
-        for (target, source) in targets
-            .iter()
-            .flat_map(|target| [(target, "examples/orders.c"), (target, "tests/interface.c")])
+        for (target, source) in
+            targets.iter().flat_map(|target| PROGRAMS.map(|source| (target, source)))
         {
             let device = target.device.clone().map(|device| device.name().to_owned());
             trials.push(trial(format!("{compiler} {source} {}", target.name), move || {

@@ -24,16 +24,28 @@ impl DType {
     pub const I64: Self = Self(5);
     /// A byte, true unless it is zero.
     pub const BOOL: Self = Self(6);
-    /// An unsigned 8-bit integer.
+    /// IEEE double precision.
+    pub const F64: Self = Self(7);
+    /// An unsigned 32-bit integer.
+    pub const U32: Self = Self(8);
+    /// An unsigned 64-bit integer.
+    pub const U64: Self = Self(9);
+    /// A signed byte.
+    pub const I8: Self = Self(10);
+    /// An unsigned byte.
     pub const U8: Self = Self(11);
+    /// A signed 16-bit integer.
+    pub const I16: Self = Self(12);
+    /// An unsigned 16-bit integer.
+    pub const U16: Self = Self(13);
 
     /// The bytes of one element, or 0 for an unknown type.
     pub const fn bytes(self) -> usize {
         match self {
-            Self::BOOL | Self::U8 => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::I64 => 8,
+            Self::BOOL | Self::I8 | Self::U8 => 1,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F64 | Self::I64 | Self::U64 => 8,
             _ => 0,
         }
     }
@@ -48,7 +60,13 @@ impl fmt::Debug for DType {
             Self::I32 => "i32",
             Self::I64 => "i64",
             Self::BOOL => "bool",
+            Self::F64 => "f64",
+            Self::U32 => "u32",
+            Self::U64 => "u64",
+            Self::I8 => "i8",
             Self::U8 => "u8",
+            Self::I16 => "i16",
+            Self::U16 => "u16",
             Self(code) => return write!(f, "unknown type {code}"),
         })
     }

@@ -24,6 +24,20 @@ pub const HASHACCEL_I32: u32 = 4;
 pub const HASHACCEL_I64: u32 = 5;
 /// A byte, true unless it is zero.
 pub const HASHACCEL_BOOL: u32 = 6;
+/// double.
+pub const HASHACCEL_F64: u32 = 7;
+/// uint32_t.
+pub const HASHACCEL_U32: u32 = 8;
+/// uint64_t.
+pub const HASHACCEL_U64: u32 = 9;
+/// int8_t.
+pub const HASHACCEL_I8: u32 = 10;
+/// uint8_t.
+pub const HASHACCEL_U8: u32 = 11;
+/// int16_t.
+pub const HASHACCEL_I16: u32 = 12;
+/// uint16_t.
+pub const HASHACCEL_U16: u32 = 13;
 
 const _: () = assert!(
     HASHACCEL_F32 == DType::F32.0
@@ -32,6 +46,13 @@ const _: () = assert!(
         && HASHACCEL_I32 == DType::I32.0
         && HASHACCEL_I64 == DType::I64.0
         && HASHACCEL_BOOL == DType::BOOL.0
+        && HASHACCEL_F64 == DType::F64.0
+        && HASHACCEL_U32 == DType::U32.0
+        && HASHACCEL_U64 == DType::U64.0
+        && HASHACCEL_I8 == DType::I8.0
+        && HASHACCEL_U8 == DType::U8.0
+        && HASHACCEL_I16 == DType::I16.0
+        && HASHACCEL_U16 == DType::U16.0
 );
 
 /// For hashaccel_tensor.flags: `strides` and `start` are given.

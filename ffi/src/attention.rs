@@ -1,19 +1,27 @@
-//! Attention.
+//! Attention: forward, backward and merge.
 
-use hashaccel_core::ensure;
-use runtime::raw::{Masking, RawAttention, RawBias, RawOutputs};
+use hashaccel_core::{Result, ensure};
+use runtime::Stream;
+use runtime::raw::{
+    Masking, RawAttended, RawAttention, RawBias, RawGradients, RawOutputs, raw_merge,
+};
 
 use crate::array::hashaccel_tensor;
 use crate::boundary::{
     check_flags, flagged, guard, hashaccel_status, optional, plain_data, read, required,
 };
 use crate::device::{hashaccel_stream, stream_of};
-use crate::mask::{hashaccel_mask, hashaccel_plan, read_mask};
+use crate::mask::{hashaccel_mask, read_mask, sized};
+use crate::plan::hashaccel_plan;
 
 /// For hashaccel_attention_options.flags: `scale` is given.
 pub const HASHACCEL_ATTENTION_SCALE: u32 = 1;
+/// For hashaccel_attention_options.flags: backward repeats bit for bit on one device, as forward always
+/// does. It may take longer.
+pub const HASHACCEL_ATTENTION_DETERMINISTIC: u32 = 2;
 
-/// What is added to each score. Minus infinity masks its pair; any finite bias is only a number.
+/// What is added to each score, after the softcap. Minus infinity masks its pair; any finite bias is
+/// only a number.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct hashaccel_bias {
@@ -22,6 +30,8 @@ pub struct hashaccel_bias {
     /// HASHACCEL_F32 or the queries' type, broadcast from
     /// [batch or 1, heads or KV heads or 1, queries or 1, keys].
     pub dense: hashaccel_tensor,
+    /// HASHACCEL_F32, [heads] or [batch, heads]: adds -slope * |i + offset - j|, with the mask's offset.
+    pub alibi_slopes: hashaccel_tensor,
 }
 
 /// The inputs of attention. Q, K and V are all f32, all f16 or all bf16, and sums are in f32.
@@ -42,6 +52,15 @@ pub struct hashaccel_attention_inputs {
     pub plan: *const hashaccel_plan,
     /// What is added to the scores, or NULL.
     pub bias: *const hashaccel_bias,
+    /// HASHACCEL_F32, [heads]: a logit, neither scaled nor capped, that joins each row's softmax and has
+    /// no value.
+    pub sinks: hashaccel_tensor,
+    /// HASHACCEL_I32 or HASHACCEL_I64, [batch, columns]: K and V are then
+    /// [pages, KV heads, page size, features], and key j is position j % page size of the page in column
+    /// j / page size. A page out of range counts as masked, and is a fault if the mask keeps a key in it.
+    pub page_table: hashaccel_tensor,
+    /// With page_table, the most keys of one entry. By default, all that its columns hold.
+    pub paged_keys: u64,
 }
 
 /// The options of attention.
@@ -50,13 +69,17 @@ pub struct hashaccel_attention_inputs {
 pub struct hashaccel_attention_options {
     /// The size of this struct.
     pub size: u64,
-    /// HASHACCEL_ATTENTION_SCALE, or 0.
+    /// Any of HASHACCEL_ATTENTION_SCALE and _DETERMINISTIC.
     pub flags: u32,
     /// The factor on each product of a query and a key. By default, 1 / sqrt(head size).
     pub scale: f32,
+    /// Turns each scaled product x into softcap * tanh(x / softcap). Zero for none.
+    pub softcap: f32,
+    /// Zero.
+    pub reserved: u32,
 }
 
-/// The outputs of attention.
+/// The outputs of attention. Backward and merge take them too, and pass over `lse`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct hashaccel_attention_outputs {
@@ -64,16 +87,128 @@ pub struct hashaccel_attention_outputs {
     pub size: u64,
     /// [batch, heads, queries, value size], in the queries' type or HASHACCEL_F32.
     pub out: hashaccel_tensor,
+    /// HASHACCEL_F32, [batch, heads, queries, 2], optional as an output: each row's largest score, and
+    /// its sum of exp(score - largest). With no key and no sink they are minus infinity and zero.
+    pub stats: hashaccel_tensor,
+    /// HASHACCEL_F32, [batch, heads, queries], optional: each row's log-sum-exp, in base e.
+    pub lse: hashaccel_tensor,
+}
+
+/// The gradient that backward takes, and those that it gives.
+///
+/// Each that it gives is optional, has the shape of its input, and is overwritten. All are in the
+/// queries' type or HASHACCEL_F32.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct hashaccel_attention_gradients {
+    /// The size of this struct.
+    pub size: u64,
+    /// The input: the gradient of `out`.
+    pub dout: hashaccel_tensor,
+    /// The gradient of Q.
+    pub dq: hashaccel_tensor,
+    /// The gradient of K, which must then have the batch of Q, if only by a stride of 0.
+    pub dk: hashaccel_tensor,
+    /// The gradient of V, likewise.
+    pub dv: hashaccel_tensor,
+    /// The gradient of the dense bias, summed over the axes on which its shape broadcasts.
+    pub dbias: hashaccel_tensor,
+    /// The gradient of the sinks, in HASHACCEL_F32.
+    pub dsinks: hashaccel_tensor,
 }
 
 plain_data!(
-    hashaccel_bias = 128,
-    hashaccel_attention_inputs = 392,
-    hashaccel_attention_options = 16,
-    hashaccel_attention_outputs = 128,
+    hashaccel_bias = 248,
+    hashaccel_attention_inputs = 640,
+    hashaccel_attention_options = 24,
+    hashaccel_attention_outputs = 368,
+    hashaccel_attention_gradients = 728,
 );
 
-/// softmax(scale * q k' + bias) v, over the pairs that the mask keeps. `options` may be NULL.
+/// Reads what forward and backward share, and holds its plan still while `run` has it and the flags.
+///
+/// # Safety
+/// The conventions.
+unsafe fn with_attention(
+    stream: &Stream,
+    inputs: *const hashaccel_attention_inputs,
+    options: *const hashaccel_attention_options,
+    run: impl FnOnce(RawAttention<'_>, u32) -> Result<()>,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (inputs, options) = (read(inputs, "inputs")?, optional(options, "options")?);
+        let known = HASHACCEL_ATTENTION_SCALE | HASHACCEL_ATTENTION_DETERMINISTIC;
+        check_flags("options", options.flags, options.reserved, known)?;
+        ensure!(
+            inputs.mask.is_null() || inputs.plan.is_null(),
+            InvalidArgument,
+            "both a mask and a plan are given; a plan stands in its mask's place"
+        );
+        let plan = (!inputs.plan.is_null()).then(|| required(inputs.plan, "plan")).transpose()?;
+        let plan = plan.map(|plan| plan.0.read());
+        let (bias, k) = (optional(inputs.bias, "bias")?, inputs.k.require("k", stream)?);
+        let table = inputs.page_table.get("page_table", stream)?;
+        let pages = sized(table, inputs.paged_keys, "paged_keys", "page_table")?;
+        let attention = RawAttention {
+            q: inputs.q.require("q", stream)?,
+            k,
+            v: inputs.v.require("v", stream)?,
+            masking: match &plan {
+                Some(plan) => Masking::Plan(plan),
+                None => Masking::Mask(read_mask(inputs.mask, stream)?),
+            },
+            bias: RawBias {
+                dense: bias.dense.get("bias", stream)?,
+                alibi_slopes: bias.alibi_slopes.get("alibi_slopes", stream)?,
+            },
+            scale: flagged(options.flags & HASHACCEL_ATTENTION_SCALE, options.scale, "scale")?,
+            softcap: (options.softcap != 0.0).then_some(options.softcap),
+            sinks: inputs.sinks.get("sinks", stream)?,
+            pages: pages.map(|(table, keys)| match keys {
+                0 => (table, table.shape[3].saturating_mul(k.shape[2])),
+                keys => (table, keys),
+            }),
+        };
+        run(attention, options.flags)
+    }
+}
+
+/// # Safety
+/// The conventions, for as long as the stream is borrowed.
+unsafe fn read_outputs(
+    outputs: *const hashaccel_attention_outputs,
+    stream: &Stream,
+) -> Result<RawOutputs<'_>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let outputs = read(outputs, "outputs")?;
+        Ok(RawOutputs {
+            out: outputs.out.require("out", stream)?,
+            stats: outputs.stats.get("stats", stream)?,
+            lse: outputs.lse.get("lse", stream)?,
+        })
+    }
+}
+
+/// # Safety
+/// The conventions, for `'a`.
+unsafe fn read_attended<'a>(
+    attended: *const hashaccel_attention_outputs,
+    name: &str,
+    stream: &'a Stream,
+) -> Result<RawAttended<'a>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let attended = read(attended, name)?;
+        Ok(RawAttended {
+            out: attended.out.require(&format!("{name}.out"), stream)?,
+            stats: attended.stats.require(&format!("{name}.stats"), stream)?,
+        })
+    }
+}
+
+/// softmax(softcap(scale * q k') + bias) v, over the pairs that the mask keeps. `options` may be NULL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hashaccel_attention_forward(
     stream: *const hashaccel_stream,
@@ -83,34 +218,58 @@ pub unsafe extern "C" fn hashaccel_attention_forward(
 ) -> hashaccel_status {
     // SAFETY: the conventions.
     guard(|| unsafe {
-        let (stream, inputs) = (stream_of(stream)?, read(inputs, "inputs")?);
-        let (options, outputs) = (optional(options, "options")?, read(outputs, "outputs")?);
-        check_flags("options", options.flags, 0, HASHACCEL_ATTENTION_SCALE)?;
-        ensure!(
-            inputs.mask.is_null() || inputs.plan.is_null(),
-            InvalidArgument,
-            "both a mask and a plan are given; a plan stands in its mask's place"
-        );
-        let attention = RawAttention {
-            q: inputs.q.require("q", stream)?,
-            k: inputs.k.require("k", stream)?,
-            v: inputs.v.require("v", stream)?,
-            masking: match inputs.plan.is_null() {
-                true => Masking::Mask(read_mask(inputs.mask, stream)?),
-                false => Masking::Plan(&required(inputs.plan, "plan")?.0),
-            },
-            bias: RawBias {
-                dense: optional(inputs.bias, "bias")?.dense.get("bias", stream)?,
-                alibi_slopes: None,
-            },
-            softcap: None,
-            sinks: None,
-            pages: None,
-            scale: flagged(options.flags & HASHACCEL_ATTENTION_SCALE, options.scale, "scale")?,
-        };
-        attention.forward(
-            stream,
-            RawOutputs { out: outputs.out.require("out", stream)?, stats: None, lse: None },
-        )
+        let stream = stream_of(stream)?;
+        with_attention(stream, inputs, options, |attention, _| {
+            attention.forward(stream, read_outputs(outputs, stream)?)
+        })
+    })
+}
+
+/// The gradients of a call of forward, given its inputs, its options, and its `out` and `stats`. It
+/// takes no page table.
+///
+/// If `attended` is a merge of that result with others, they are the share of this call's keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hashaccel_attention_backward(
+    stream: *const hashaccel_stream,
+    inputs: *const hashaccel_attention_inputs,
+    options: *const hashaccel_attention_options,
+    attended: *const hashaccel_attention_outputs,
+    gradients: *const hashaccel_attention_gradients,
+) -> hashaccel_status {
+    // SAFETY: the conventions.
+    guard(|| unsafe {
+        let (stream, given) = (stream_of(stream)?, read(gradients, "gradients")?);
+        let attended = read_attended(attended, "attended", stream)?;
+        with_attention(stream, inputs, options, |attention, flags| {
+            let gradients = RawGradients {
+                dq: given.dq.get("dq", stream)?,
+                dk: given.dk.get("dk", stream)?,
+                dv: given.dv.get("dv", stream)?,
+                dbias: given.dbias.get("dbias", stream)?,
+                dsinks: given.dsinks.get("dsinks", stream)?,
+                deterministic: flags & HASHACCEL_ATTENTION_DETERMINISTIC != 0,
+            };
+            attention.backward(stream, attended, given.dout.require("dout", stream)?, gradients)
+        })
+    })
+}
+
+/// Joins two results of the same queries over disjoint sets of keys. Each `out` is of any float type.
+///
+/// `outputs` may be the same pointer as `a`, to merge in place. Arrays of zeros are the result of no
+/// keys, so any number of parts can be added to them in turn. Give sinks to only one of the parts.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hashaccel_attention_merge(
+    stream: *const hashaccel_stream,
+    a: *const hashaccel_attention_outputs,
+    b: *const hashaccel_attention_outputs,
+    outputs: *const hashaccel_attention_outputs,
+) -> hashaccel_status {
+    // SAFETY: the conventions.
+    guard(|| unsafe {
+        let stream = stream_of(stream)?;
+        let a = (a != outputs).then(|| read_attended(a, "a", stream)).transpose()?;
+        raw_merge(stream, a, read_attended(b, "b", stream)?, read_outputs(outputs, stream)?)
     })
 }

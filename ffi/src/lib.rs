@@ -10,6 +10,7 @@ mod attention;
 mod boundary;
 mod device;
 mod mask;
+mod plan;
 mod table;
 
 #[cfg(not(target_pointer_width = "64"))]

@@ -1,15 +1,11 @@
-//! Masks, and the plans compiled from them.
+//! Masks.
 
 use hashaccel_core::{Result, ensure, error};
-use runtime::raw::{RawMask, RawOffset};
-use runtime::{Mask, Offset, Plan, Stream};
+use runtime::raw::{RawMask, RawOffset, RawTensor};
+use runtime::{Offset, Stream};
 
 use crate::array::hashaccel_tensor;
-use crate::boundary::{
-    check_flags, create, destroy, flagged, guard, hashaccel_status, optional, plain_data, read,
-    required, write,
-};
-use crate::device::{hashaccel_stream, stream_of};
+use crate::boundary::{check_flags, flagged, optional, plain_data};
 
 /// For hashaccel_mask.flags: keeps j <= i + offset.
 pub const HASHACCEL_MASK_CAUSAL: u32 = 1;
@@ -17,6 +13,8 @@ pub const HASHACCEL_MASK_CAUSAL: u32 = 1;
 pub const HASHACCEL_MASK_WINDOW_LEFT: u32 = 2;
 /// For hashaccel_mask.flags: keeps j <= i + offset + window_right.
 pub const HASHACCEL_MASK_WINDOW_RIGHT: u32 = 4;
+/// For hashaccel_mask.flags: `top_k` is given.
+pub const HASHACCEL_MASK_TOP_K: u32 = 8;
 
 /// The offset is 0: the first query is at the first key.
 pub const HASHACCEL_OFFSET_TOP_LEFT: u32 = 1;
@@ -36,10 +34,10 @@ pub const HASHACCEL_OFFSET_PER_ENTRY: u32 = 4;
 pub struct hashaccel_mask {
     /// The size of this struct.
     pub size: u64,
-    /// Any of HASHACCEL_MASK_CAUSAL, _WINDOW_LEFT and _WINDOW_RIGHT.
+    /// Any of HASHACCEL_MASK_CAUSAL, _WINDOW_LEFT, _WINDOW_RIGHT and _TOP_K.
     pub flags: u32,
-    /// One of the HASHACCEL_OFFSET_ values. Each of the flags needs one, unless there are as many
-    /// queries as keys, and no lengths.
+    /// One of the HASHACCEL_OFFSET_ values. A causal mask, a window and ALiBi need one, unless there
+    /// are as many queries as keys, and neither has lengths or is packed.
     pub offset_kind: u32,
     /// For HASHACCEL_OFFSET_NUMBER.
     pub offset: i64,
@@ -53,56 +51,48 @@ pub struct hashaccel_mask {
     pub q_lengths: hashaccel_tensor,
     /// [batch]: keeps j < kv_lengths, likewise.
     pub kv_lengths: hashaccel_tensor,
+    /// [batch + 1], known elsewhere as cu_seqlens: Q and the tensors like it are
+    /// [1, heads, all positions, features], and entry b has the positions from q_starts[b] to
+    /// q_starts[b + 1], or the first q_lengths[b] of them. Outputs are left alone outside them.
+    pub q_starts: hashaccel_tensor,
+    /// The same for K and V. Either may be packed alone.
+    pub kv_starts: hashaccel_tensor,
+    /// With q_starts, the most queries of one entry. It stands for `queries` in the shape of every other
+    /// part and of the bias, since i counts within a sequence.
+    pub longest_queries: u64,
+    /// The same with kv_starts.
+    pub longest_keys: u64,
     /// [batch, queries]: keeps the pairs whose ids are equal and not negative.
     pub q_segments: hashaccel_tensor,
     /// [batch, keys], given together with q_segments.
     pub kv_segments: hashaccel_tensor,
+    /// [batch, keys] or [batch, heads or KV heads, 1, keys]: keeps span_starts[j] <= i < span_ends[j].
+    pub span_starts: hashaccel_tensor,
+    /// Given together with span_starts, in its shape.
+    pub span_ends: hashaccel_tensor,
     /// HASHACCEL_BOOL, broadcast from [batch or 1, heads or KV heads or 1, queries or 1, keys].
     pub keep: hashaccel_tensor,
+    /// HASHACCEL_U8: like keep, with eight keys in each byte of the last axis, lowest bit first.
+    pub keep_bits: hashaccel_tensor,
+    /// [batch]: the key, 0 to keys, at which the columns of keep and keep_bits begin, which may then be
+    /// any number. They keep every key before it, and none past their last column.
+    pub key_starts: hashaccel_tensor,
+    /// HASHACCEL_BOOL, broadcast like keep: keeps a pair if [i / block_queries, j / block_keys] is true.
+    /// It has just enough rows and columns to cover the pairs.
+    pub blocks: hashaccel_tensor,
+    /// With blocks, the queries of one: any positive number.
+    pub block_queries: u64,
+    /// With blocks, the keys of one.
+    pub block_keys: u64,
+    /// For HASHACCEL_MASK_TOP_K: of the keys that the other parts keep for a query, keeps this many with
+    /// the largest bias. Ties go to the higher key. NaN and minus infinity are never kept.
+    pub top_k: u64,
+    /// What top_k chooses by, in place of the call's dense bias, and broadcast like it. It is not added
+    /// to the scores. A plan needs it.
+    pub top_k_bias: hashaccel_tensor,
 }
 
-/// A mask compiled for one device, to share between calls. It does not refer to the mask's arrays.
-pub struct hashaccel_plan(pub(crate) Plan);
-
-/// The sizes of the calls that a plan is for.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct hashaccel_plan_options {
-    /// The size of this struct.
-    pub size: u64,
-    /// The batch entries.
-    pub batch: u64,
-    /// The query heads.
-    pub heads: u64,
-    /// The heads of K and V. By default, as many.
-    pub kv_heads: u64,
-    /// The queries of each entry.
-    pub queries: u64,
-    /// The keys of each entry.
-    pub keys: u64,
-}
-
-/// A count of a plan's tiles. Batch entries and heads that share a mask are counted once.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct hashaccel_plan_info {
-    /// The size of this struct.
-    pub size: u64,
-    /// The queries of one tile, which depend on the device and the release.
-    pub tile_queries: u64,
-    /// The keys of one tile, likewise.
-    pub tile_keys: u64,
-    /// The tiles that keep no pair, and are never loaded.
-    pub empty_tiles: u64,
-    /// The tiles in which each pair is tested.
-    pub partial_tiles: u64,
-    /// The tiles that need no test.
-    pub full_tiles: u64,
-    /// The bytes of device memory that the plan owns.
-    pub bytes: u64,
-}
-
-plain_data!(hashaccel_mask = 760, hashaccel_plan_options = 48, hashaccel_plan_info = 56);
+plain_data!(hashaccel_mask = 1760);
 
 /// Reads a mask, which keeps everything if it is null.
 ///
@@ -116,7 +106,10 @@ pub unsafe fn read_mask<'a>(
     let mask = unsafe { optional(mask, "mask")? };
     // SAFETY: the caller's promise.
     let get = |tensor: &hashaccel_tensor, name| unsafe { tensor.get(name, stream) };
-    let known = HASHACCEL_MASK_CAUSAL | HASHACCEL_MASK_WINDOW_LEFT | HASHACCEL_MASK_WINDOW_RIGHT;
+    let known = HASHACCEL_MASK_CAUSAL
+        | HASHACCEL_MASK_WINDOW_LEFT
+        | HASHACCEL_MASK_WINDOW_RIGHT
+        | HASHACCEL_MASK_TOP_K;
     check_flags("mask", mask.flags, 0, known)?;
 
     let offset = match (mask.offset_kind, mask.offset, get(&mask.offsets, "offsets")?) {
@@ -133,13 +126,19 @@ pub unsafe fn read_mask<'a>(
             ));
         }
     };
-    let (q_ids, kv_ids) =
-        (get(&mask.q_segments, "q_segments")?, get(&mask.kv_segments, "kv_segments")?);
-    ensure!(
-        q_ids.is_some() == kv_ids.is_some(),
-        InvalidArgument,
-        "q_segments and kv_segments must be given together"
-    );
+    let both = |[first, second]: [&hashaccel_tensor; 2], names: [&'static str; 2]| {
+        let (first, second) = (get(first, names[0])?, get(second, names[1])?);
+        ensure!(
+            first.is_some() == second.is_some(),
+            InvalidArgument,
+            "{} must be given together",
+            names.join(" and ")
+        );
+        Ok(first.zip(second))
+    };
+    let q_starts = get(&mask.q_starts, "q_starts")?;
+    let kv_starts = get(&mask.kv_starts, "kv_starts")?;
+    let blocks = get(&mask.blocks, "blocks")?;
     Ok(RawMask {
         causal: mask.flags & HASHACCEL_MASK_CAUSAL != 0,
         left: flagged(mask.flags & HASHACCEL_MASK_WINDOW_LEFT, mask.window_left, "window_left")?,
@@ -151,59 +150,30 @@ pub unsafe fn read_mask<'a>(
         offset,
         q_lengths: get(&mask.q_lengths, "q_lengths")?,
         kv_lengths: get(&mask.kv_lengths, "kv_lengths")?,
-        segments: q_ids.zip(kv_ids),
+        q_starts: sized(q_starts, mask.longest_queries, "longest_queries", "q_starts")?,
+        kv_starts: sized(kv_starts, mask.longest_keys, "longest_keys", "kv_starts")?,
+        segments: both([&mask.q_segments, &mask.kv_segments], ["q_segments", "kv_segments"])?,
+        spans: both([&mask.span_starts, &mask.span_ends], ["span_starts", "span_ends"])?,
         keep: get(&mask.keep, "keep")?,
-        ..Default::default()
+        keep_bits: get(&mask.keep_bits, "keep_bits")?,
+        key_starts: get(&mask.key_starts, "key_starts")?,
+        blocks: sized(blocks, [mask.block_queries, mask.block_keys], "a block's size", "blocks")?,
+        top_k: flagged(mask.flags & HASHACCEL_MASK_TOP_K, mask.top_k, "top_k")?,
+        top_k_bias: get(&mask.top_k_bias, "top_k_bias")?,
     })
 }
 
-/// Compiles a mask, or NULL for one that keeps everything.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hashaccel_plan_create(
-    stream: *const hashaccel_stream,
-    mask: *const hashaccel_mask,
-    options: *const hashaccel_plan_options,
-    plan: *mut *mut hashaccel_plan,
-) -> hashaccel_status {
-    // SAFETY: the conventions.
-    unsafe {
-        create(plan, || {
-            let (stream, sizes) = (stream_of(stream)?, read(options, "options")?);
-            let shape =
-                |heads: u64, length: u64| [sizes.batch, heads, length, 1].map(|size| size as usize);
-            let kv_heads = if sizes.kv_heads == 0 { sizes.heads } else { sizes.kv_heads };
-            let (q, k) = (shape(sizes.heads, sizes.queries), shape(kv_heads, sizes.keys));
-            Plan::new(stream, Mask::from_raw(read_mask(mask, stream)?), q, k).map(hashaccel_plan)
-        })
-    }
-}
-
-/// Waits for a plan, and counts its tiles.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hashaccel_plan_get_info(
-    stream: *const hashaccel_stream,
-    plan: *const hashaccel_plan,
-    info: *mut hashaccel_plan_info,
-) -> hashaccel_status {
-    // SAFETY: the conventions.
-    guard(|| unsafe {
-        let tiles = required(plan, "plan")?.0.tiles_on(stream_of(stream)?)?;
-        let counted = hashaccel_plan_info {
-            size: 0,
-            tile_queries: tiles.queries,
-            tile_keys: tiles.keys,
-            empty_tiles: tiles.empty,
-            partial_tiles: tiles.partial,
-            full_tiles: tiles.full,
-            bytes: tiles.bytes,
-        };
-        write(info, &counted, "info")
-    })
-}
-
-/// Frees a plan once the work queued on it is done.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hashaccel_plan_destroy(plan: *mut hashaccel_plan) {
-    // SAFETY: the conventions.
-    unsafe { destroy(plan) }
+/// A tensor with the size that goes with it. Without the tensor it is a mistake to set the size.
+pub fn sized<'a, T: Default + PartialEq>(
+    tensor: Option<RawTensor<'a>>,
+    size: T,
+    size_name: &str,
+    name: &str,
+) -> Result<Option<(RawTensor<'a>, T)>> {
+    ensure!(
+        tensor.is_some() || size == T::default(),
+        InvalidArgument,
+        "{size_name} is set, but {name} is not given"
+    );
+    Ok(tensor.map(|tensor| (tensor, size)))
 }

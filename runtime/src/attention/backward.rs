@@ -185,13 +185,12 @@ impl RawAttention<'_> {
             ..Default::default()
         };
 
-        let planning = self.add_masking(&mut call, &scores, &forward)?;
-        if wanted.is_empty() || scores.is_empty() || scores.keys == 0 {
-            // SAFETY: each gradient was checked against its shape, and may be written.
-            let clear = |&(gradient, shape): &_| unsafe { clear(stream, gradient, shape) };
-            return call.run(|| wanted.iter().try_for_each(clear));
-        }
-        planning.run(call, false, |plan, _| {
+        self.add_masking(&mut call, &scores, &forward)?.run(call, false, |plan, _| {
+            if wanted.is_empty() || scores.is_empty() || scores.keys == 0 {
+                // SAFETY: each gradient was checked against its shape, and may be written.
+                let clear = |&(gradient, shape): &_| unsafe { clear(stream, gradient, shape) };
+                return wanted.iter().try_for_each(clear);
+            }
             let forward = Attend { plan, ..forward };
             let backward = AttendBackward { forward: &raw const forward as u64, ..backward };
             // SAFETY: the tensors and the plan were checked against the sizes.

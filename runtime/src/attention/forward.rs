@@ -142,11 +142,11 @@ impl RawAttention<'_> {
         let [out, stats, lse] =
             outputs.add_to(&mut call, self.out_shape(), self.own_or_f32(), usage)?;
         let planning = self.add_masking(&mut call, &scores, &attend)?;
-        if scores.is_empty() {
-            return Ok(());
-        }
         let is_paged = self.pages.is_some();
         let run = |plan, faults| {
+            if scores.is_empty() {
+                return Ok(());
+            }
             let faults = if is_paged { faults } else { 0 };
             // SAFETY: the tensors and the plan were checked against the sizes.
             unsafe { stream.submit(Attend { plan, faults, out, stats, lse, ..attend }) }.map(drop)

@@ -185,7 +185,12 @@ impl<'a> RawAttention<'a> {
             Masking::Mask(mask) => {
                 let bias = self.bias.dense.map(|dense| (attend.bias.dense, dense.distinct_shape()));
                 let (shape, mask) = mask.add_to(call, scores, bias)?;
-                Planning::Needed(shape, mask)
+                // With no queries, the plan is still built, for the faults in the lengths.
+                if scores.has_no_matrix() {
+                    Planning::Done(0)
+                } else {
+                    Planning::Needed(shape, mask)
+                }
             }
         })
     }
@@ -194,6 +199,7 @@ impl<'a> RawAttention<'a> {
 /// A call's plan, or what it will be made from.
 #[expect(clippy::large_enum_variant, reason = "there is one per call, on the stack")]
 pub enum Planning {
+    /// Zero if the call has no matrix.
     Done(Handle),
     Needed(MaskShape, hashaccel_core::Mask),
 }

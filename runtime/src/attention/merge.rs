@@ -49,17 +49,17 @@ pub fn merge_into<'a, T: Float, P: Place, U: Float, Q: Place>(
     unsafe { raw_merge(stream.as_ref(), Some(a.into().0), b.into().0, outputs.into().0) }
 }
 
-/// Like [`merge`], where `totals` holds one part, with its statistics, and gets the result.
+/// Like [`merge`], where `totals` holds the first part, with its statistics, and gets the result.
 ///
 /// Arrays of zeros are the totals of no keys, so any number of parts can be added to them in turn.
 /// Keep the totals in `f32`, to round only once.
 pub fn merge_in_place<'a, T: Float, P: Place>(
     stream: &impl AsRef<Stream>,
     totals: Outputs<'a>,
-    part: impl Into<AttendedView<'a, T, P>>,
+    b: impl Into<AttendedView<'a, T, P>>,
 ) -> Result<()> {
     // SAFETY: the totals came from `Sink`s.
-    unsafe { raw_merge(stream.as_ref(), None, part.into().0, totals.0) }
+    unsafe { raw_merge(stream.as_ref(), None, b.into().0, totals.0) }
 }
 
 /// Without `a`, the outputs hold it.
@@ -78,8 +78,7 @@ pub unsafe fn raw_merge<'a>(
     check_head_size(name, shape)?;
     let mut call = Call::new(stream);
     let given = a.map(|a| a.add_to(&mut call, ["a.out", "a.stats"], shape, FLOATS)).transpose()?;
-    let names = if a.is_some() { ["b.out", "b.stats"] } else { ["part.out", "part.stats"] };
-    let [b, b_stats] = b.add_to(&mut call, names, shape, FLOATS)?;
+    let [b, b_stats] = b.add_to(&mut call, ["b.out", "b.stats"], shape, FLOATS)?;
     let usage = if a.is_some() { Usage::Write } else { Usage::Update };
     let [out, stats, lse] = outputs.add_to(&mut call, shape, FLOATS, usage)?;
     let [a, a_stats] = given.or(stats.is_present().then_some([out, stats])).ok_or_else(|| {

@@ -215,8 +215,7 @@ impl<'a> Compiling<'a> {
 
     fn build(self, plan: &mut Plan) -> Result<()> {
         let Self { call, mut mask, mut built } = self;
-        if built.scores.batch == 0 || built.scores.heads == 0 {
-            // No pair is left, and a part may have no element to read.
+        if built.scores.has_no_matrix() {
             let MaskShape { queries, keys, .. } = built.shape;
             built.shape = MaskShape { batch: 0, heads: 1, queries, keys, ..Default::default() };
             mask = bytemuck::Zeroable::zeroed();

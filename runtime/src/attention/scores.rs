@@ -61,9 +61,14 @@ impl Scores {
         Ok(Self { batch, heads, kv_heads, queries, keys, q_rows, kv_rows })
     }
 
+    /// Whether there is no entry or no head. A part of a mask may then have no element to read.
+    pub fn has_no_matrix(&self) -> bool {
+        self.batch == 0 || self.heads == 0
+    }
+
     /// Whether there is no query.
     pub fn is_empty(&self) -> bool {
-        [self.batch, self.heads, self.queries].contains(&0)
+        self.has_no_matrix() || self.queries == 0
     }
 
     /// Checks that a dense mask or bias broadcasts, and gives the shape of its distinct elements.
