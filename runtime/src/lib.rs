@@ -64,3 +64,7 @@ mod sealed {
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/attention.md")]
+struct AttentionManual;
