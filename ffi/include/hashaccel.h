@@ -41,11 +41,36 @@
 // A byte, true unless it is zero.
 #define HASHACCEL_BOOL 6
 
+// double.
+#define HASHACCEL_F64 7
+
+// uint32_t.
+#define HASHACCEL_U32 8
+
+// uint64_t.
+#define HASHACCEL_U64 9
+
+// int8_t.
+#define HASHACCEL_I8 10
+
+// uint8_t.
+#define HASHACCEL_U8 11
+
+// int16_t.
+#define HASHACCEL_I16 12
+
+// uint16_t.
+#define HASHACCEL_U16 13
+
 // For hashaccel_tensor.flags: `strides` and `start` are given.
 #define HASHACCEL_TENSOR_STRIDED 1
 
 // For hashaccel_attention_options.flags: `scale` is given.
 #define HASHACCEL_ATTENTION_SCALE 1
+
+// For hashaccel_attention_options.flags: backward repeats bit for bit on one device, as forward always
+// does. It may take longer.
+#define HASHACCEL_ATTENTION_DETERMINISTIC 2
 
 // The host's own processors, which use host arrays with no copy.
 #define HASHACCEL_DEVICE_CPU 1
@@ -65,6 +90,9 @@
 // For hashaccel_mask.flags: keeps j <= i + offset + window_right.
 #define HASHACCEL_MASK_WINDOW_RIGHT 4
 
+// For hashaccel_mask.flags: `top_k` is given.
+#define HASHACCEL_MASK_TOP_K 8
+
 // The offset is 0: the first query is at the first key.
 #define HASHACCEL_OFFSET_TOP_LEFT 1
 
@@ -76,6 +104,18 @@
 
 // The offsets are hashaccel_mask.offsets.
 #define HASHACCEL_OFFSET_PER_ENTRY 4
+
+// A tile that keeps no pair, and is never loaded.
+#define HASHACCEL_TILE_EMPTY 0
+
+// A tile in which each pair is tested.
+#define HASHACCEL_TILE_PARTIAL 1
+
+// A tile that keeps every pair within the lengths, and needs no test.
+#define HASHACCEL_TILE_FULL 2
+
+// A tile whose queries keep scattered keys, which the plan lists so that tiles are made of those alone.
+#define HASHACCEL_TILE_SCATTERED 3
 
 // A table of keys alone.
 #define HASHACCEL_SET 1
@@ -167,10 +207,10 @@ typedef struct hashaccel_tensor {
 typedef struct hashaccel_mask {
   // The size of this struct.
   uint64_t size;
-  // Any of HASHACCEL_MASK_CAUSAL, _WINDOW_LEFT and _WINDOW_RIGHT.
+  // Any of HASHACCEL_MASK_CAUSAL, _WINDOW_LEFT, _WINDOW_RIGHT and _TOP_K.
   uint32_t flags;
-  // One of the HASHACCEL_OFFSET_ values. Each of the flags needs one, unless there are as many
-  // queries as keys, and no lengths.
+  // One of the HASHACCEL_OFFSET_ values. A causal mask, a window and ALiBi need one, unless there
+  // are as many queries as keys, and neither has lengths or is packed.
   uint32_t offset_kind;
   // For HASHACCEL_OFFSET_NUMBER.
   int64_t offset;
@@ -184,21 +224,57 @@ typedef struct hashaccel_mask {
   struct hashaccel_tensor q_lengths;
   // [batch]: keeps j < kv_lengths, likewise.
   struct hashaccel_tensor kv_lengths;
+  // [batch + 1], known elsewhere as cu_seqlens: Q and the tensors like it are
+  // [1, heads, all positions, features], and entry b has the positions from q_starts[b] to
+  // q_starts[b + 1], or the first q_lengths[b] of them. Outputs are left alone outside them.
+  struct hashaccel_tensor q_starts;
+  // The same for K and V. Either may be packed alone.
+  struct hashaccel_tensor kv_starts;
+  // With q_starts, the most queries of one entry. It stands for `queries` in the shape of every other
+  // part and of the bias, since i counts within a sequence.
+  uint64_t longest_queries;
+  // The same with kv_starts.
+  uint64_t longest_keys;
   // [batch, queries]: keeps the pairs whose ids are equal and not negative.
   struct hashaccel_tensor q_segments;
   // [batch, keys], given together with q_segments.
   struct hashaccel_tensor kv_segments;
+  // [batch, keys] or [batch, heads or KV heads, 1, keys]: keeps span_starts[j] <= i < span_ends[j].
+  struct hashaccel_tensor span_starts;
+  // Given together with span_starts, in its shape.
+  struct hashaccel_tensor span_ends;
   // HASHACCEL_BOOL, broadcast from [batch or 1, heads or KV heads or 1, queries or 1, keys].
   struct hashaccel_tensor keep;
+  // HASHACCEL_U8: like keep, with eight keys in each byte of the last axis, lowest bit first.
+  struct hashaccel_tensor keep_bits;
+  // [batch]: the key, 0 to keys, at which the columns of keep and keep_bits begin, which may then be
+  // any number. They keep every key before it, and none past their last column.
+  struct hashaccel_tensor key_starts;
+  // HASHACCEL_BOOL, broadcast like keep: keeps a pair if [i / block_queries, j / block_keys] is true.
+  // It has just enough rows and columns to cover the pairs.
+  struct hashaccel_tensor blocks;
+  // With blocks, the queries of one: any positive number.
+  uint64_t block_queries;
+  // With blocks, the keys of one.
+  uint64_t block_keys;
+  // For HASHACCEL_MASK_TOP_K: of the keys that the other parts keep for a query, keeps this many with
+  // the largest bias. Ties go to the higher key. NaN and minus infinity are never kept.
+  uint64_t top_k;
+  // What top_k chooses by, in place of the call's dense bias, and broadcast like it. It is not added
+  // to the scores. A plan needs it.
+  struct hashaccel_tensor top_k_bias;
 } hashaccel_mask;
 
-// What is added to each score. Minus infinity masks its pair; any finite bias is only a number.
+// What is added to each score, after the softcap. Minus infinity masks its pair; any finite bias is
+// only a number.
 typedef struct hashaccel_bias {
   // The size of this struct.
   uint64_t size;
   // HASHACCEL_F32 or the queries' type, broadcast from
   // [batch or 1, heads or KV heads or 1, queries or 1, keys].
   struct hashaccel_tensor dense;
+  // HASHACCEL_F32, [heads] or [batch, heads]: adds -slope * |i + offset - j|, with the mask's offset.
+  struct hashaccel_tensor alibi_slopes;
 } hashaccel_bias;
 
 // The inputs of attention. Q, K and V are all f32, all f16 or all bf16, and sums are in f32.
@@ -217,25 +293,64 @@ typedef struct hashaccel_attention_inputs {
   const struct hashaccel_plan *plan;
   // What is added to the scores, or NULL.
   const struct hashaccel_bias *bias;
+  // HASHACCEL_F32, [heads]: a logit, neither scaled nor capped, that joins each row's softmax and has
+  // no value.
+  struct hashaccel_tensor sinks;
+  // HASHACCEL_I32 or HASHACCEL_I64, [batch, columns]: K and V are then
+  // [pages, KV heads, page size, features], and key j is position j % page size of the page in column
+  // j / page size. A page out of range counts as masked, and is a fault if the mask keeps a key in it.
+  struct hashaccel_tensor page_table;
+  // With page_table, the most keys of one entry. By default, all that its columns hold.
+  uint64_t paged_keys;
 } hashaccel_attention_inputs;
 
 // The options of attention.
 typedef struct hashaccel_attention_options {
   // The size of this struct.
   uint64_t size;
-  // HASHACCEL_ATTENTION_SCALE, or 0.
+  // Any of HASHACCEL_ATTENTION_SCALE and _DETERMINISTIC.
   uint32_t flags;
   // The factor on each product of a query and a key. By default, 1 / sqrt(head size).
   float scale;
+  // Turns each scaled product x into softcap * tanh(x / softcap). Zero for none.
+  float softcap;
+  // Zero.
+  uint32_t reserved;
 } hashaccel_attention_options;
 
-// The outputs of attention.
+// The outputs of attention. Backward and merge take them too, and pass over `lse`.
 typedef struct hashaccel_attention_outputs {
   // The size of this struct.
   uint64_t size;
   // [batch, heads, queries, value size], in the queries' type or HASHACCEL_F32.
   struct hashaccel_tensor out;
+  // HASHACCEL_F32, [batch, heads, queries, 2], optional as an output: each row's largest score, and
+  // its sum of exp(score - largest). With no key and no sink they are minus infinity and zero.
+  struct hashaccel_tensor stats;
+  // HASHACCEL_F32, [batch, heads, queries], optional: each row's log-sum-exp, in base e.
+  struct hashaccel_tensor lse;
 } hashaccel_attention_outputs;
+
+// The gradient that backward takes, and those that it gives.
+//
+// Each that it gives is optional, has the shape of its input, and is overwritten. All are in the
+// queries' type or HASHACCEL_F32.
+typedef struct hashaccel_attention_gradients {
+  // The size of this struct.
+  uint64_t size;
+  // The input: the gradient of `out`.
+  struct hashaccel_tensor dout;
+  // The gradient of Q.
+  struct hashaccel_tensor dq;
+  // The gradient of K, which must then have the batch of Q, if only by a stride of 0.
+  struct hashaccel_tensor dk;
+  // The gradient of V, likewise.
+  struct hashaccel_tensor dv;
+  // The gradient of the dense bias, summed over the axes on which its shape broadcasts.
+  struct hashaccel_tensor dbias;
+  // The gradient of the sinks, in HASHACCEL_F32.
+  struct hashaccel_tensor dsinks;
+} hashaccel_attention_gradients;
 
 // A device, or why it is absent. The text lives as long as the handle that it came from.
 typedef struct hashaccel_device_info {
@@ -257,7 +372,12 @@ typedef struct hashaccel_device_info {
   uint32_t reserved;
 } hashaccel_device_info;
 
-// The sizes of the calls that a plan is for.
+// The sizes of the calls that a plan is for, and the room that it keeps for updates.
+//
+// With any of the max_ fields, there is room for lengths, offsets and packing in every batch entry. For
+// other parts there is room only if the first mask has them, with as many heads. An axis of such a part
+// grows with the batch or the queries if it is as long as they are at first. An update passes over the
+// max_ fields.
 typedef struct hashaccel_plan_options {
   // The size of this struct.
   uint64_t size;
@@ -267,13 +387,21 @@ typedef struct hashaccel_plan_options {
   uint64_t heads;
   // The heads of K and V. By default, as many.
   uint64_t kv_heads;
-  // The queries of each entry.
+  // The queries of each entry; or if they are packed, all the positions of Q.
   uint64_t queries;
-  // The keys of each entry.
+  // The keys of each entry; or if they are packed, all the positions of K.
   uint64_t keys;
+  // The most batch entries. By default, those of the first mask.
+  uint64_t max_batch;
+  // The most queries of one entry, likewise.
+  uint64_t max_queries;
+  // The most keys of one entry, likewise.
+  uint64_t max_keys;
 } hashaccel_plan_options;
 
 // A count of a plan's tiles. Batch entries and heads that share a mask are counted once.
+//
+// Forward computes the partial, full and listed ones.
 typedef struct hashaccel_plan_info {
   // The size of this struct.
   uint64_t size;
@@ -281,12 +409,16 @@ typedef struct hashaccel_plan_info {
   uint64_t tile_queries;
   // The keys of one tile, likewise.
   uint64_t tile_keys;
-  // The tiles that keep no pair, and are never loaded.
+  // The tiles that are HASHACCEL_TILE_EMPTY.
   uint64_t empty_tiles;
-  // The tiles in which each pair is tested.
+  // The tiles that are HASHACCEL_TILE_PARTIAL.
   uint64_t partial_tiles;
-  // The tiles that need no test.
+  // The tiles that are HASHACCEL_TILE_FULL.
   uint64_t full_tiles;
+  // The tiles that are HASHACCEL_TILE_SCATTERED.
+  uint64_t scattered_tiles;
+  // The tiles into which the kept keys of the scattered ones are gathered.
+  uint64_t listed_tiles;
   // The bytes of device memory that the plan owns.
   uint64_t bytes;
 } hashaccel_plan_info;
@@ -446,11 +578,30 @@ hashaccel_status hashaccel_buffer_read(const struct hashaccel_stream *stream,
 // Frees a buffer once the work queued on it is done.
 void hashaccel_buffer_destroy(struct hashaccel_buffer *buffer);
 
-// softmax(scale * q k' + bias) v, over the pairs that the mask keeps. `options` may be NULL.
+// softmax(softcap(scale * q k') + bias) v, over the pairs that the mask keeps. `options` may be NULL.
 hashaccel_status hashaccel_attention_forward(const struct hashaccel_stream *stream,
                                              const struct hashaccel_attention_inputs *inputs,
                                              const struct hashaccel_attention_options *options,
                                              const struct hashaccel_attention_outputs *outputs);
+
+// The gradients of a call of forward, given its inputs, its options, and its `out` and `stats`. It
+// takes no page table.
+//
+// If `attended` is a merge of that result with others, they are the share of this call's keys.
+hashaccel_status hashaccel_attention_backward(const struct hashaccel_stream *stream,
+                                              const struct hashaccel_attention_inputs *inputs,
+                                              const struct hashaccel_attention_options *options,
+                                              const struct hashaccel_attention_outputs *attended,
+                                              const struct hashaccel_attention_gradients *gradients);
+
+// Joins two results of the same queries over disjoint sets of keys. Each `out` is of any float type.
+//
+// `outputs` may be the same pointer as `a`, to merge in place. Arrays of zeros are the result of no
+// keys, so any number of parts can be added to them in turn. Give sinks to only one of the parts.
+hashaccel_status hashaccel_attention_merge(const struct hashaccel_stream *stream,
+                                           const struct hashaccel_attention_outputs *a,
+                                           const struct hashaccel_attention_outputs *b,
+                                           const struct hashaccel_attention_outputs *outputs);
 
 // The library's version, such as "0.1.0".
 const char *hashaccel_version(void);
@@ -509,10 +660,26 @@ hashaccel_status hashaccel_plan_create(const struct hashaccel_stream *stream,
                                        const struct hashaccel_plan_options *options,
                                        struct hashaccel_plan **plan);
 
+// Compiles another mask, perhaps for other sizes, in a plan's memory. If the mask's arrays are buffers,
+// it neither allocates on the device nor waits. A mask that the plan has no room for is refused.
+hashaccel_status hashaccel_plan_update(const struct hashaccel_stream *stream,
+                                       struct hashaccel_plan *plan,
+                                       const struct hashaccel_mask *mask,
+                                       const struct hashaccel_plan_options *options);
+
 // Waits for a plan, and counts its tiles.
 hashaccel_status hashaccel_plan_get_info(const struct hashaccel_stream *stream,
                                          const struct hashaccel_plan *plan,
                                          struct hashaccel_plan_info *info);
+
+// Waits for a plan, and writes a HASHACCEL_TILE_ value for each tile of one batch entry and query head
+// to host memory, row by row. `count` is queries / tile_queries times keys / tile_keys, each rounded up.
+hashaccel_status hashaccel_plan_get_tiles(const struct hashaccel_stream *stream,
+                                          const struct hashaccel_plan *plan,
+                                          uint64_t entry,
+                                          uint64_t head,
+                                          uint8_t *tiles,
+                                          uint64_t count);
 
 // Frees a plan once the work queued on it is done.
 void hashaccel_plan_destroy(struct hashaccel_plan *plan);
