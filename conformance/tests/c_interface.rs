@@ -9,7 +9,8 @@ use common::{built, library, trial};
 use hashaccel_conformance::{Outcome, Stop, require, required, targets};
 use libtest_mimic::Arguments;
 
-const PROGRAMS: [&str; 3] = ["examples/orders.c", "tests/interface.c", "tests/tables.c"];
+const PROGRAMS: [&str; 4] =
+    ["examples/orders.c", "tests/interface.c", "tests/tables.c", "tests/attention.c"];
 
 fn ffi() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../ffi")

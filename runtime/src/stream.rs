@@ -162,6 +162,16 @@ pub(crate) fn report(faults: u32) -> Result<()> {
         (fault::START_BUCKET, "a start bucket was out of range, and its row counted as not active"),
         (fault::Q_LENGTH, "an entry of q_lengths was not in 0..=queries, and counted as 0"),
         (fault::KV_LENGTH, "an entry of kv_lengths was not in 0..=keys, and counted as 0"),
+        (fault::Q_START, "a sequence of q_starts was outside q or too long, and counted as empty"),
+        (
+            fault::KV_START,
+            "a sequence of kv_starts was outside k or too long, and counted as empty",
+        ),
+        (
+            fault::KEY_START,
+            "an entry of key_starts was not in 0..=keys, and left its entry no keys",
+        ),
+        (fault::PAGE, "page_table gave a kept key a page out of range, which counted as masked"),
         (fault::TABLE_FULL, "a fixed table is full; reserve more, and send the refused rows again"),
     ];
     let kind = match faults {

@@ -2,6 +2,7 @@
 
 use hashaccel_core::{Address, DType, Tensor};
 
+use super::element::{Element, with_element};
 use super::{Features, Format, Lanes, MOST_LANES, PANEL, PITCH, Vector};
 
 /// Elements along the last axis of a tensor.
@@ -15,6 +16,11 @@ pub struct Strip {
 impl Strip {
     pub fn new(tensor: &Tensor, length: usize) -> Self {
         Self { dtype: tensor.dtype, stride: tensor.strides[3] as isize, length }
+    }
+
+    /// `f32` that lie together.
+    pub fn plain(length: usize) -> Self {
+        Self { dtype: DType::F32, stride: 1, length }
     }
 
     /// The vectors that can be loaded or stored whole.
@@ -31,11 +37,7 @@ pub unsafe fn read<V: Vector>(strip: Strip, starts: &[Address], rows: &mut [Feat
     unsafe {
         V::enter(
             #[inline(always)]
-            || match strip.dtype {
-                DType::F16 => read_as::<V, F16>(strip, starts, rows),
-                DType::BF16 => read_as::<V, Bf16>(strip, starts, rows),
-                _ => read_as::<V, F32>(strip, starts, rows),
-            },
+            || with_element!(strip.dtype, E => read_as::<V, E>(strip, starts, rows)),
         )
     }
 }
@@ -93,30 +95,21 @@ pub unsafe fn read_pairs(strip: Strip, starts: &[Address], rows: &mut [Features]
 }
 
 /// Writes `row / divisor` to the strip at `start`.
-pub unsafe fn write<V: Vector>(strip: Strip, start: Address, row: &Features, divisor: f32) {
+pub unsafe fn write<V: Vector>(strip: Strip, start: Address, row: &[f32], divisor: f32) {
     // SAFETY: the caller's promise that the strip is writable.
     unsafe {
         V::enter(
             #[inline(always)]
-            || match strip.dtype {
-                DType::F16 => write_as::<V, F16>(strip, start, row, divisor),
-                DType::BF16 => write_as::<V, Bf16>(strip, start, row, divisor),
-                _ => write_as::<V, F32>(strip, start, row, divisor),
-            },
+            || with_element!(strip.dtype, E => write_as::<V, E>(strip, start, row, divisor)),
         )
     }
 }
 
 #[inline(always)]
-unsafe fn write_as<V: Vector, E: Element>(
-    strip: Strip,
-    start: Address,
-    row: &Features,
-    divisor: f32,
-) {
-    assert!(strip.length <= PITCH);
+unsafe fn write_as<V: Vector, E: Element>(strip: Strip, start: Address, row: &[f32], divisor: f32) {
+    assert!(strip.length.next_multiple_of(V::LANES) <= row.len());
     let (whole, to) = (strip.whole_vectors::<V>(), start as *mut E::Bits);
-    // SAFETY: only the strip's elements are written, and a row is a whole number of vectors.
+    // SAFETY: only the strip's elements are written, and the row has whole vectors for them.
     unsafe {
         for vector in 0..strip.length.div_ceil(V::LANES) {
             let first = vector * V::LANES;
@@ -132,6 +125,32 @@ unsafe fn write_as<V: Vector, E: Element>(
             }
         }
     }
+}
+
+/// Adds the first `size` words of each row to the `f32` that lie together at its start.
+pub unsafe fn add<V: Vector>(rows: &[Features], size: usize, starts: &[Address]) {
+    // SAFETY: the caller's promise that those are writable.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            || {
+                for (row, &start) in rows.iter().zip(starts) {
+                    let (vectors, mut to) = (row[..size].chunks_exact(V::LANES), start as *mut f32);
+                    let rest = vectors.remainder();
+                    for vector in vectors {
+                        V::load(to).add(V::load(vector.as_ptr())).store(to);
+                        to = to.add(V::LANES);
+                    }
+                    rest.iter().enumerate().for_each(|(at, word)| *to.add(at) += word);
+                }
+            },
+        )
+    }
+}
+
+/// Zeroes the vectors that hold the first `size` words of each row.
+pub fn clear(rows: &mut [Features], size: usize) {
+    rows.iter_mut().for_each(|row| row[..size.next_multiple_of(MOST_LANES)].fill(0.0));
 }
 
 /// Packs rows of `size` values as operands, each word into the first of the rows that it comes from.
@@ -202,36 +221,3 @@ unsafe fn transpose<V: Vector, const FROM: usize, const TO: usize>(
         )
     }
 }
-
-/// A type of element in a tensor.
-trait Element {
-    type Bits: Copy + Default;
-    unsafe fn load<V: Vector>(from: *const Self::Bits) -> V;
-    unsafe fn store<V: Vector>(vector: V, to: *mut Self::Bits);
-}
-
-macro_rules! element {
-    ($name:ident, $bits:ty, $load:ident, $store:ident) => {
-        struct $name;
-
-        impl Element for $name {
-            type Bits = $bits;
-
-            #[inline(always)]
-            unsafe fn load<V: Vector>(from: *const $bits) -> V {
-                // SAFETY: the caller keeps the requirement of `Vector`.
-                unsafe { V::$load(from) }
-            }
-
-            #[inline(always)]
-            unsafe fn store<V: Vector>(vector: V, to: *mut $bits) {
-                // SAFETY: as for `load`.
-                unsafe { vector.$store(to) }
-            }
-        }
-    };
-}
-
-element!(F32, f32, load, store);
-element!(F16, u16, load_f16, store_f16);
-element!(Bf16, u16, load_bf16, store_bf16);
