@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use hashaccel::{Device, DeviceKind};
 use hashaccel_benches::attention::Pattern;
 use hashaccel_benches::tables::Work;
-use hashaccel_benches::{Case, measure};
+use hashaccel_benches::{Case, measure, rows};
 use hashaccel_conformance::attention::DType;
 use hashaccel_conformance::{Outcome, Stop};
 use peers::Contender;
@@ -33,6 +33,8 @@ fn target(case: &Case, device: &Device) -> Option<f64> {
     match case {
         Case::Table(case) if case.entries < LARGE => Some(1.0),
         Case::Table(case) => Some(if case.work == Work::FindAbsent { 2.0 } else { 3.0 }),
+        Case::Rows(case) if case.work == rows::Work::TpchJoin => Some(2.0),
+        Case::Rows(case) => case.unskewed().map(|_| 1.0),
         Case::Attention(case) => {
             match (case.dtype == DType::F32, case.pattern == Pattern::Documents) {
                 (true, documents) => Some(if documents { 8.0 } else { 1.3 }),
@@ -69,6 +71,9 @@ fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> 
     {
         cells.push(judged(ratio(3, 1), None));
         cells.push(judged(ratio(1, 2), Some(TWO_THREADS_TARGET)));
+    }
+    if matches!(case, Case::Rows(_)) && times.len() > 2 {
+        cells.extend([judged(ratio(3, 1), None), judged(ratio(1, 2), None)]);
     }
     Ok(cells)
 }

@@ -3,6 +3,7 @@
 //! This crate is outside the promise of compatibility.
 
 pub mod attention;
+pub mod rows;
 pub mod tables;
 
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub trait Job {
 pub enum Case {
     /// A call on a table.
     Table(tables::Case),
+    /// A join, a group or a partition.
+    Rows(rows::Case),
     /// A call of attention.
     Attention(attention::Case),
 }
@@ -40,9 +43,11 @@ impl Case {
             DeviceKind::Gpu => (tables::for_gpu(), attention::for_gpu()),
             _ => (tables::for_cpu(), attention::for_cpu()),
         };
+        let rows = rows::all(if kind == DeviceKind::Gpu { 100_000_000 } else { 10_000_000 });
         tables
             .into_iter()
             .map(Self::Table)
+            .chain(rows.into_iter().map(Self::Rows))
             .chain(attention.into_iter().map(Self::Attention))
             .collect()
     }
@@ -52,6 +57,7 @@ impl Case {
         let scale = |size: usize| ((size as f64 * share) as usize).max(1);
         match self {
             Self::Table(case) => Self::Table(case.scaled(scale)),
+            Self::Rows(case) => Self::Rows(case.scaled(scale)),
             Self::Attention(case) => Self::Attention(case.scaled(scale)),
         }
     }
@@ -60,6 +66,7 @@ impl Case {
     pub fn name(&self) -> String {
         match self {
             Self::Table(case) => format!("tables: {case}"),
+            Self::Rows(case) => format!("rows: {case}"),
             Self::Attention(case) => format!("attention: {case}"),
         }
     }
@@ -68,6 +75,7 @@ impl Case {
     pub fn prepare(&self, device: &Device) -> Outcome<Box<dyn Job>> {
         match self {
             Self::Table(case) => case.prepare(device),
+            Self::Rows(case) => case.prepare(device),
             Self::Attention(case) => case.prepare(device),
         }
     }
@@ -75,8 +83,8 @@ impl Case {
     /// A time as it is reported: rows per second for tables, and milliseconds for attention.
     pub fn figure(&self, time: Duration) -> String {
         match self {
-            Self::Table(case) => {
-                format!("{:.1} M rows/s", case.rows as f64 / time.as_secs_f64() / 1e6)
+            Self::Table(tables::Case { rows, .. }) | Self::Rows(rows::Case { rows, .. }) => {
+                format!("{:.1} M rows/s", *rows as f64 / time.as_secs_f64() / 1e6)
             }
             Self::Attention(_) => format!("{:.3} ms", time.as_secs_f64() * 1e3),
         }

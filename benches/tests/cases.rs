@@ -7,7 +7,7 @@ use hashaccel_benches::Case;
 fn every_gpu_case_passes_its_own_check_only_once_it_has_run() {
     let device = Device::open("cpu").unwrap();
     for case in Case::all(DeviceKind::Gpu) {
-        let case = case.scaled(if matches!(case, Case::Table(_)) { 0.0002 } else { 0.005 });
+        let case = case.scaled(if matches!(case, Case::Attention(_)) { 0.005 } else { 0.0002 });
         let mut job = case.prepare(&device).unwrap();
         // Planning's check runs the plan itself.
         assert!(case.name().contains("planning") || job.check().is_err(), "{}", case.name());

@@ -3,6 +3,7 @@
 mod hash_tables;
 mod huge_pages;
 mod pytorch;
+mod rows;
 
 use hashaccel::Device;
 use hashaccel_benches::tables::Work;
@@ -23,7 +24,10 @@ impl Contender {
     /// The peer, then ours with as many threads, and for tables, ours with two and the tuned peer.
     pub fn all(case: &Case) -> &'static [Self] {
         match case {
-            Case::Table(_) => &[Self::Peer, Self::Ours(1), Self::Ours(2), Self::PeerOnHugePages],
+            Case::Rows(case) if case.unskewed().is_some() => &[Self::Peer, Self::Ours(1)],
+            Case::Table(_) | Case::Rows(_) => {
+                &[Self::Peer, Self::Ours(1), Self::Ours(2), Self::PeerOnHugePages]
+            }
             Case::Attention(_) => &[Self::Peer, Self::Ours(pytorch::THREADS)],
         }
     }
@@ -32,6 +36,8 @@ impl Contender {
         match (self, case) {
             (Self::Ours(threads), _) => format!("hashaccel, threads={threads}"),
             (Self::PeerOnHugePages, _) => format!("{} on huge pages", Self::Peer.name(case)),
+            (_, Case::Rows(case)) if case.unskewed().is_some() => "uniform keys".into(),
+            (_, Case::Rows(_)) => "by hand".into(),
             (_, Case::Attention(_)) => "PyTorch".into(),
             (_, Case::Table(case)) => {
                 if case.work == Work::Ids { "indexmap" } else { "hashbrown" }.into()
@@ -53,6 +59,10 @@ impl Contender {
             (Self::Ours(threads), _) => {
                 case.prepare(&Device::open(&format!("{}/threads={threads}", cpu()))?)
             }
+            (_, Case::Rows(case)) => match case.unskewed() {
+                Some(uniform) => Self::Ours(1).prepare(&Case::Rows(uniform)),
+                None => Ok(rows::prepare(*case, matches!(self, Self::PeerOnHugePages))),
+            },
             (_, Case::Attention(case)) => pytorch::prepare(case.problem()),
             (Self::PeerOnHugePages, Case::Table(case)) => {
                 Ok(huge_pages::with_huge_pages(|| hash_tables::prepare(*case)))
