@@ -95,8 +95,10 @@ use list_cases;
 
 /// The whole suite.
 pub fn cases() -> impl Iterator<Item = Case> {
-    [memory::CASES, tables::CASES, attention::CASES, attention::EXTREMES]
+    [memory::CASES]
         .into_iter()
+        .chain(tables::AREAS)
+        .chain([attention::CASES, attention::EXTREMES])
         .flatten()
         .copied()
 }

@@ -98,7 +98,7 @@ impl<const FAULT: u8> Backend for Faulty<FAULT> {
                 }
             };
         }
-        forward!(CreateStream DestroyStream Upload Download Zero CreateTable DestroyTable TableStatus
+        forward!(Pack Unpack CreateStream DestroyStream Upload Download Zero CreateTable DestroyTable TableStatus
             Reserve Clear Insert Find CreatePlan DestroyPlan BuildPlan CountTiles Attend)
     }
 

@@ -1,10 +1,10 @@
 //! What every table does, whatever its kind and widths.
 
-use fastrand::Rng;
-use hashaccel::{Device, Map, OnDuplicate, TableOptions};
+use hashaccel::{Device, Map, OnDuplicate, Set, TableOptions};
 
 use super::concurrency::*;
-use super::subject::{Rows, Shape, Subject};
+use super::shape::{Shape, distinct, drawn, each, key, seeded};
+use super::subject::{Rows, Subject};
 use crate::{Outcome, list_cases, require, same_rows};
 
 list_cases!("tables":
@@ -25,8 +25,8 @@ list_cases!("tables":
         batches_around_every_block_size_are_whole,
         forced_hashes_lose_no_key,
         the_scalar_probe_follows_colliding_keys_across_the_table,
-        random_calls_equal_the_model,
         patterned_and_hot_keys_equal_the_model,
+        the_export_order_of_one_table_does_not_crowd_another,
         large_batches_equal_the_model,
         a_large_fixed_table_overflows_cleanly,
         a_roomy_table_finds_its_few_keys_among_misses,
@@ -35,32 +35,10 @@ list_cases!("tables":
     ]
 );
 
-fn each(shapes: &[Shape], mut check: impl FnMut(Shape) -> Outcome) -> Outcome {
-    shapes.iter().try_for_each(|&shape| check(shape).map_err(|stop| stop.within(shape)))
-}
-
-/// The suite names its seeds, so that a failure repeats.
-fn seeded(seed: u64) -> TableOptions {
-    TableOptions::new().seed(seed)
-}
-
-/// The key with this number. Keys differ in their low halves, and the number 0 is the key 0.
-fn key(number: u64) -> u64 {
-    number.wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-fn distinct(numbers: std::ops::Range<u64>) -> Vec<u64> {
-    numbers.map(key).collect()
-}
-
-fn drawn(random: &mut Rng, rows: usize, among: u64) -> Vec<u64> {
-    (0..rows).map(|_| key(random.u64(..among))).collect()
-}
-
 fn only_unmasked_keys_are_stored(device: &Device) -> Outcome {
     let keys: Vec<u64> = (0..100).collect();
     each(&Shape::ALL, |shape| {
-        let mut subject = Subject::fixed(device, shape, seeded(1), 140, 1)?;
+        let mut subject = Subject::new(device, shape, seeded(1).capacity(140).fixed(), 1)?;
         let masks: [fn(usize) -> bool; 4] =
             [|_| false, |row| row % 3 != 1, |row| row == 97, |_| true];
         for keeps in masks {
@@ -81,7 +59,7 @@ fn no_key_or_value_is_reserved(device: &Device) -> Outcome {
         [0, 1, MAX, MAX - 1, MAX - 2, 1 << 63, 1 << 31].into_iter().chain(halves).collect();
     each(&Shape::ALL, |shape| {
         for (value, on_duplicate) in [(0, OnDuplicate::First), (MAX, OnDuplicate::Any)] {
-            let mut subject = Subject::growing(device, shape, seeded(value).capacity(1000), value)?;
+            let mut subject = Subject::new(device, shape, seeded(value).capacity(1000), value)?;
             let values = vec![value; keys.len()];
             for rows in [0, 1, 5, keys.len()] {
                 subject.insert(Rows {
@@ -93,6 +71,7 @@ fn no_key_or_value_is_reserved(device: &Device) -> Outcome {
             }
             subject.reserve(3000)?;
             subject.find(Rows::new(&keys))?;
+            subject.export()?;
             subject.clear()?;
             subject.insert(Rows::new(&[1]))?;
             subject.find(Rows::new(&keys))?;
@@ -104,7 +83,7 @@ fn no_key_or_value_is_reserved(device: &Device) -> Outcome {
 fn the_first_row_of_a_key_is_the_new_one(device: &Device) -> Outcome {
     let keys: Vec<u64> = (0..37_500).map(|row| row % 7500).collect();
     each(&Shape::ALL, |shape| {
-        let mut subject = Subject::growing(device, shape, seeded(2), 2)?;
+        let mut subject = Subject::new(device, shape, seeded(2), 2)?;
         subject.insert(Rows::new(&keys))?;
         subject.insert(Rows::new(&[7499, 7500, 7500, 0, 7501]))?;
         subject.find_all()
@@ -114,10 +93,10 @@ fn the_first_row_of_a_key_is_the_new_one(device: &Device) -> Outcome {
 fn any_reports_and_stores_the_same_row(device: &Device) -> Outcome {
     each(&Shape::ALL, |shape| {
         for capacity in [0, 20_000] {
-            let mut subject = Subject::growing(device, shape, seeded(3).capacity(capacity), 3)?;
+            let mut subject = Subject::new(device, shape, seeded(3).capacity(capacity), 3)?;
             for among in [3, 700, 4000] {
                 let keys = drawn(&mut subject.random, 3000, among);
-                subject.insert(Rows { on_duplicate: OnDuplicate::Any, ..Rows::new(&keys) })?;
+                subject.insert(Rows::new(&keys).on_duplicate(OnDuplicate::Any))?;
             }
             subject.find_all()?;
         }
@@ -130,15 +109,13 @@ fn a_table_takes_exactly_its_capacity_without_growing(device: &Device) -> Outcom
         for (capacity, load) in [(0, 0.8), (1, 0.95), (15, 0.95), (140, 0.5), (3001, 0.95)] {
             let options = seeded(capacity).capacity(capacity).load(load);
             let keys = distinct(0..capacity).repeat(3);
-            let growing = Subject::growing(device, shape, options, capacity)?;
-            for mut subject in
-                [growing, Subject::fixed(device, shape, options, capacity, capacity)?]
-            {
+            let growing = Subject::new(device, shape, options, capacity)?;
+            for mut subject in [growing, Subject::new(device, shape, options.fixed(), capacity)?] {
                 subject.find(Rows::new(&[0, 1]))?;
                 subject.insert_and_find(&keys)?;
                 same_rows(
                     "length and capacity",
-                    &[subject.len(), subject.capacity()?],
+                    &[subject.len(), subject.capacity()],
                     &[capacity; 2],
                 )?;
             }
@@ -148,13 +125,13 @@ fn a_table_takes_exactly_its_capacity_without_growing(device: &Device) -> Outcom
 }
 
 /// Overfills a fixed table, then completes the job.
-fn overflow(mut subject: Subject, keys: &[u64], on_duplicate: OnDuplicate) -> Outcome {
-    let (capacity, rows) = (subject.capacity()?, Rows { on_duplicate, ..Rows::new(keys) });
+pub fn overflow(mut subject: Subject, keys: &[u64], on_duplicate: OnDuplicate) -> Outcome {
+    let (capacity, rows) = (subject.capacity(), Rows::new(keys).on_duplicate(on_duplicate));
     subject.insert(Rows::new(&keys[..capacity as usize / 2]))?;
     require!(subject.insert(rows)?.contains(&true), "no row was refused at capacity {capacity}");
     subject.find(Rows::new(keys))?;
     let refused = subject.insert(rows)?;
-    same_rows("the capacity", &[subject.capacity()?], &[capacity])?;
+    same_rows("the capacity", &[subject.capacity()], &[capacity])?;
 
     subject.reserve(keys.len() as u64)?;
     let again = subject.insert(Rows { mask: Some(&refused), ..rows })?;
@@ -167,8 +144,12 @@ fn a_full_fixed_table_refuses_whole_keys_and_resumes_after_reserve(device: &Devi
         for (capacity, on_duplicate) in
             [(0, OnDuplicate::First), (8, OnDuplicate::Any), (300, OnDuplicate::First)]
         {
-            let mut subject =
-                Subject::fixed(device, shape, seeded(4).load(0.95), capacity, capacity)?;
+            let mut subject = Subject::new(
+                device,
+                shape,
+                seeded(4).load(0.95).capacity(capacity).fixed(),
+                capacity,
+            )?;
             let keys = drawn(&mut subject.random, 2000, 1000);
             overflow(subject, &keys, on_duplicate)?;
         }
@@ -177,8 +158,8 @@ fn a_full_fixed_table_refuses_whole_keys_and_resumes_after_reserve(device: &Devi
 }
 
 fn a_large_fixed_table_overflows_cleanly(device: &Device) -> Outcome {
-    each(&Shape::ALL[1..3], |shape| {
-        let mut subject = Subject::fixed(device, shape, seeded(5), 150_001, 5)?;
+    each(&[Shape::map(4, 4), Shape::index(8), Shape::map(12, 4)], |shape| {
+        let mut subject = Subject::new(device, shape, seeded(5).capacity(150_001).fixed(), 5)?;
         let keys = drawn(&mut subject.random, 400_000, 300_000);
         overflow(subject, &keys, OnDuplicate::First)
     })
@@ -186,11 +167,11 @@ fn a_large_fixed_table_overflows_cleanly(device: &Device) -> Outcome {
 
 fn growth_keeps_values_and_ids(device: &Device) -> Outcome {
     each(&Shape::ALL, |shape| {
-        let mut subject = Subject::growing(device, shape, seeded(6), 6)?;
+        let mut subject = Subject::new(device, shape, seeded(6), 6)?;
         for len in [1, 64, 65, 700, 9000] {
             subject.insert(Rows::new(&distinct(subject.len() / 2..len)))?;
             subject.find_all()?;
-            let capacity = subject.capacity()?;
+            let capacity = subject.capacity();
             require!(
                 (len..=64.max(4 * len)).contains(&capacity),
                 "{len} keys grew it to {capacity}"
@@ -201,11 +182,11 @@ fn growth_keeps_values_and_ids(device: &Device) -> Outcome {
 }
 
 fn an_impossible_capacity_is_an_error_and_loses_nothing(device: &Device) -> Outcome {
-    each(&Shape::ALL[..4], |shape| {
-        let mut subject = Subject::growing(device, shape, seeded(7), 7)?;
+    each(&Shape::MAIN, |shape| {
+        let mut subject = Subject::new(device, shape, seeded(7), 7)?;
         subject.insert(Rows::new(&distinct(0..100)))?;
         for capacity in [1 << 50, u64::MAX] {
-            let made = Subject::growing(device, shape, seeded(7).capacity(capacity), 7);
+            let made = Subject::new(device, shape, seeded(7).capacity(capacity), 7);
             require!(made.is_err(), "a table of capacity {capacity} was made");
             require!(
                 subject.table.reserve(None, capacity).is_err(),
@@ -218,10 +199,9 @@ fn an_impossible_capacity_is_an_error_and_loses_nothing(device: &Device) -> Outc
 
 fn the_scalar_probe_finds_every_key_in_the_bytes(device: &Device) -> Outcome {
     each(&Shape::ALL, |shape| {
-        let mut subject = Subject::growing(device, shape, seeded(8).capacity(5000).load(0.95), 8)?;
+        let mut subject = Subject::new(device, shape, seeded(8).capacity(5000).load(0.95), 8)?;
         subject.insert(Rows::new(&distinct(0..2500).repeat(2)))?;
-        subject
-            .insert(Rows { on_duplicate: OnDuplicate::Any, ..Rows::new(&distinct(2500..5000)) })?;
+        subject.insert(Rows::new(&distinct(2500..5000)).on_duplicate(OnDuplicate::Any))?;
         subject.check_bytes()?;
         subject.insert(Rows::new(&distinct(4000..9500)))?;
         subject.check_bytes()
@@ -230,7 +210,7 @@ fn the_scalar_probe_finds_every_key_in_the_bytes(device: &Device) -> Outcome {
 
 fn batches_around_every_block_size_are_whole(device: &Device) -> Outcome {
     each(&Shape::ALL, |shape| {
-        let mut subject = Subject::growing(device, shape, seeded(9), 9)?;
+        let mut subject = Subject::new(device, shape, seeded(9), 9)?;
         for rows in (1..=12).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]) {
             let keys = distinct(subject.len()..subject.len() + rows);
             subject.insert(Rows::new(&keys))?;
@@ -244,10 +224,10 @@ fn forced_hashes_lose_no_key(device: &Device) -> Outcome {
     each(&Shape::ALL, |shape| {
         for (hash, capacity) in [(0, 0), (0x8000_0000, 1200), (u64::MAX, 500)] {
             let options = TableOptions::new().constant_hash(hash).capacity(capacity).load(0.95);
-            let mut subject = Subject::growing(device, shape, options, hash)?;
+            let mut subject = Subject::new(device, shape, options, hash)?;
             subject.insert_and_find(&distinct(0..300).repeat(2))?;
             let keys = distinct(100..capacity.max(400));
-            subject.insert(Rows { on_duplicate: OnDuplicate::Any, ..Rows::new(&keys) })?;
+            subject.insert(Rows::new(&keys).on_duplicate(OnDuplicate::Any))?;
             subject.find(Rows::new(&distinct(0..1300)))?;
         }
         Ok(())
@@ -255,72 +235,52 @@ fn forced_hashes_lose_no_key(device: &Device) -> Outcome {
 }
 
 fn the_scalar_probe_follows_colliding_keys_across_the_table(device: &Device) -> Outcome {
-    each(&Shape::ALL[..2], |shape| {
+    each(&[Shape::map(8, 8), Shape::map(4, 4), Shape::index(12)], |shape| {
         let options = TableOptions::new().constant_hash(0x1234_5678_9abc_def1).capacity(30_000);
-        let mut subject = Subject::growing(device, shape, options, 12)?;
+        let mut subject = Subject::new(device, shape, options, 12)?;
         subject.insert(Rows::new(&distinct(0..700)))?;
-        subject.check_bytes()
-    })
-}
-
-fn random_calls_equal_the_model(device: &Device) -> Outcome {
-    each(&Shape::ALL, |shape| {
-        for seed in 0..4 {
-            let options = if seed < 2 { seeded(seed) } else { seeded(seed).load(0.95) };
-            let mut subject = match seed % 2 {
-                0 => Subject::growing(device, shape, options, seed)?,
-                _ => Subject::fixed(device, shape, options, 900, seed)?,
-            };
-            for step in 0..20 {
-                random_call(&mut subject)
-                    .map_err(|stop| stop.within(format!("seed {seed}, step {step}")))?;
-            }
-            subject.find_all()?;
-        }
+        // No bucket of 64 bytes holds more than 16 keys.
+        let statistics = subject.statistics()?;
+        subject.check_bytes()?;
+        require!(statistics.max_probes >= 700 / 16, "700 keys of one hash have {statistics:?}");
         Ok(())
     })
-}
-
-fn random_call(subject: &mut Subject) -> Outcome {
-    let random = &mut subject.random.fork();
-    let (most_rows, among) = (4 << random.u32(..11), 2 << random.u32(..13));
-    let rows = random.usize(..most_rows);
-    let (keys, share) = (drawn(random, rows, among), random.f32());
-    let mask: Vec<bool> = keys.iter().map(|_| random.f32() < share).collect();
-    let rows = Rows {
-        mask: random.bool().then_some(&mask),
-        on_duplicate: if random.bool() { OnDuplicate::First } else { OnDuplicate::Any },
-        some_outputs: true,
-        ..Rows::new(&keys)
-    };
-    match random.u32(..20) {
-        0 => subject.clear(),
-        1 => subject.reserve(random.u64(..4000)),
-        2..12 => subject.insert(rows).map(drop),
-        _ => subject.find(rows),
-    }
 }
 
 fn patterned_and_hot_keys_equal_the_model(device: &Device) -> Outcome {
-    each(&Shape::ALL[..3], |shape| {
-        let high = 8 * shape.key_bytes as u32 - 17;
+    each(&[Shape::map(8, 8), Shape::map(4, 4), Shape::index(8), Shape::set(16)], |shape| {
+        let high = 8 * shape.key_bytes.min(8) as u32 - 17;
         let hot = |row: u64| if key(row) >> 32 < (1 << 32) * 38 / 100 { 0 } else { row };
         let patterns: [&dyn Fn(u64) -> u64; 4] = [&|row| row, &|row| row << high, &|_| 5, &hot];
         for (seed, pattern) in (0..).zip(patterns) {
-            let mut subject = Subject::growing(device, shape, seeded(seed), seed)?;
+            let mut subject = Subject::new(device, shape, seeded(seed), seed)?;
             let keys: Vec<u64> = (0..100_000).map(pattern).collect();
             subject.insert(Rows::new(&keys))?;
             subject.find(Rows::new(&keys))?;
+            // Random keys take under 1.3 at any default load.
+            let probes = subject.statistics()?.mean_probes;
+            require!(probes < 2.0, "the keys of pattern {seed} take {probes:.2} probes each");
         }
         Ok(())
     })
 }
 
+fn the_export_order_of_one_table_does_not_crowd_another(device: &Device) -> Outcome {
+    let mut larger = Set::<u64>::new(device)?;
+    larger.insert(&distinct(0..200_000))?;
+    // A growing table would end well spread, however slow it was on the way.
+    let mut set = Set::<u64>::with_options(device, TableOptions::new().capacity(40_000).load(0.8))?;
+    set.insert(&larger.keys()?[..40_000])?;
+    let probes = set.statistics()?.mean_probes;
+    require!(probes < 2.0, "its keys take {probes:.2} probes each");
+    Ok(())
+}
+
 fn large_batches_equal_the_model(device: &Device) -> Outcome {
-    each(&Shape::ALL[..4], |shape| {
+    each(&Shape::MAIN, |shape| {
         let options =
             if shape.key_bytes == 8 { seeded(10).capacity(500_000).load(0.95) } else { seeded(10) };
-        let mut subject = Subject::growing(device, shape, options, 10)?;
+        let mut subject = Subject::new(device, shape, options, 10)?;
         let keys = drawn(&mut subject.random, 600_001, 1_000_000);
         subject.insert(Rows::new(&keys))?;
         let keys = drawn(&mut subject.random, 300_007, 1_000_000);
@@ -333,8 +293,8 @@ fn large_batches_equal_the_model(device: &Device) -> Outcome {
 }
 
 fn a_roomy_table_finds_its_few_keys_among_misses(device: &Device) -> Outcome {
-    each(&Shape::ALL[..4], |shape| {
-        let mut subject = Subject::growing(device, shape, seeded(11).capacity(2_000_000), 11)?;
+    each(&Shape::MAIN, |shape| {
+        let mut subject = Subject::new(device, shape, seeded(11).capacity(2_000_000), 11)?;
         for _ in 0..2 {
             let keys = drawn(&mut subject.random, 5000, 50_000);
             subject.insert(Rows::new(&keys))?;

@@ -1,0 +1,244 @@
+//! `reserve_slots`.
+
+use fastrand::Rng;
+use hashaccel::raw::{self, RawSlots};
+use hashaccel::{Buckets, Device, ErrorKind};
+use serde_json::Value;
+
+use super::arrays::{Arrays, raw};
+use crate::guarded::Guarded;
+use crate::{Outcome, Stop, list_cases, require, same_rows};
+
+list_cases!("tables::slots":
+    quick [
+        every_recorded_case_is_equal_in_all_five_outputs,
+        random_reservations_equal_the_model,
+        a_start_out_of_range_is_a_fault_and_an_overfull_bucket_is_left_alone,
+    ]
+    long [large_and_crowded_reservations_equal_the_model, rows_that_find_no_slot_come_to_an_end]
+);
+
+/// Inputs with the answers of the Xtructure library's Pallas kernel. See `data/README.md`.
+const RECORDED: &str = include_str!("../../data/reserve_slots.jsonl");
+
+const OUTPUTS: [&str; 5] = ["fill", "occupancy", "bucket", "slot", "placed"];
+
+/// In the order of [`OUTPUTS`].
+type Answer = [Vec<u32>; 5];
+
+struct Problem {
+    bucket_size: u32,
+    max_probes: Option<u64>,
+    fill: Vec<u32>,
+    occupancy: Vec<u32>,
+    start: Vec<u32>,
+    step: Vec<u32>,
+    active: Option<Vec<u32>>,
+}
+
+impl Problem {
+    /// Any steps, on buckets that are partly filled.
+    fn random(random: &mut Rng, buckets: u32, bucket_size: u32, rows: usize) -> Self {
+        let most = random.u32(..=bucket_size);
+        let fill = Vec::from_iter((0..buckets).map(|_| random.u32(..=most)));
+        let (starts, odd) = (buckets >> random.u32(..=buckets.ilog2() / 2), random.u32(..2));
+        Self {
+            bucket_size,
+            max_probes: random.bool().then(|| random.u64(1..=buckets.min(9).into())),
+            occupancy: Vec::new(),
+            fill: Vec::new(),
+            start: (0..rows).map(|_| random.u32(..starts)).collect(),
+            step: (0..rows).map(|_| random.u32(..) | odd).collect(),
+            active: random.bool().then(|| (0..rows).map(|_| random.u32(..4).min(1)).collect()),
+        }
+        .with_fill(fill)
+    }
+
+    fn with_fill(self, fill: Vec<u32>) -> Self {
+        let occupancy = fill.iter().map(|&fill| ((1u64 << fill.min(32)) - 1) as u32).collect();
+        Self { fill, occupancy, ..self }
+    }
+
+    fn is_active(&self, row: usize) -> bool {
+        self.active.as_ref().is_none_or(|active| active[row] != 0)
+    }
+
+    /// The definition: every round, and in each the waiting rows one at a time.
+    fn answer(&self) -> Answer {
+        let (rows, buckets) = (self.start.len(), self.fill.len() as u32);
+        let [mut fill, mut occupancy, mut bucket] =
+            [&self.fill, &self.occupancy, &self.start].map(Vec::clone);
+        let (mut slot, mut placed) = (vec![0; rows], vec![0; rows]);
+        let mut waiting = Vec::from_iter(
+            (0..rows).filter(|&row| self.is_active(row) && self.start[row] < buckets),
+        );
+        for round in 0..self.max_probes.map_or(buckets, |probes| probes as u32) {
+            waiting.retain(|&row| {
+                let at = self.start[row].wrapping_add(self.step[row].wrapping_mul(round)) % buckets;
+                let fill = &mut fill[at as usize];
+                if *fill < self.bucket_size {
+                    (bucket[row], slot[row], placed[row]) = (at, *fill, 1);
+                    occupancy[at as usize] |= 1 << *fill;
+                    *fill += 1;
+                }
+                placed[row] == 0
+            });
+        }
+        [fill, occupancy, bucket, slot, placed]
+    }
+
+    /// Runs it on the device. If it is `varied`, some outputs are left out.
+    fn check(&self, device: &Device, random: &mut Rng, want: &Answer, varied: bool) -> Outcome {
+        let (mut call, rows) = (Arrays::new(device, random, varied), self.start.len());
+        let (start, step) = (call.words(&self.start)?, call.words(&self.step)?);
+        let fill = call.words(&self.fill)?;
+        let occupancy =
+            (!varied || random.bool()).then(|| call.words(&self.occupancy)).transpose()?;
+        let [active_bytes, placed_bytes] = [(); 2].map(|()| if random.bool() { 1 } else { 4 });
+        // A flag is set by any one of its bits.
+        let flags = self.active.as_ref().map(|active| {
+            Vec::from_iter(active.iter().map(|flag| flag << random.u16(..8 * active_bytes)))
+        });
+        let active = flags.map(|flags| match active_bytes {
+            4 => call.words(&flags),
+            _ => call.data(&Vec::from_iter(flags.iter().map(|&flag| flag as u8)), 1),
+        });
+        let active = active.transpose()?;
+        let (bucket, slot) = (call.output(rows, 4)?, call.output(rows, 4)?);
+        let placed = call.output(rows, placed_bytes.into())?;
+        let options = RawSlots {
+            active: raw(&active).map(|active| (active, active_bytes)),
+            max_probes: self.max_probes,
+            bucket: raw(&bucket),
+            slot: raw(&slot),
+            placed: raw(&placed).map(|placed| (placed, placed_bytes)),
+        };
+        // SAFETY: guarded arrays may be written.
+        let result = unsafe {
+            let buckets = Buckets::from_raw(self.bucket_size, fill.raw(), raw(&occupancy));
+            raw::reserve_slots(device.as_ref(), buckets, start.raw(), step.raw(), options)
+        };
+        let faulted = call.raised(result, ErrorKind::InvalidArgument)?;
+        let is_stray = |row| self.is_active(row) && self.start[row] as usize >= self.fill.len();
+        require!(
+            faulted == (0..rows).any(is_stray),
+            "the fault is {faulted}, which the starts deny"
+        );
+        start.check_unchanged("start")?;
+        step.check_unchanged("step")?;
+
+        let outputs: [Option<Guarded>; 5] = [Some(fill), occupancy, bucket, slot, placed];
+        for ((name, array), want) in OUTPUTS.into_iter().zip(outputs).zip(want) {
+            let Some(array) = array else { continue };
+            let got =
+                array.read_words(name, if name == "placed" { placed_bytes.into() } else { 4 })?;
+            same_rows(name, &Vec::from_iter(got.into_iter().map(|word| word as u32)), want)?;
+        }
+        Ok(())
+    }
+
+    fn check_against_the_model(&self, device: &Device, random: &mut Rng, varied: bool) -> Outcome {
+        let (rows, buckets, size, probes) =
+            (self.start.len(), self.fill.len(), self.bucket_size, self.max_probes);
+        self.check(device, random, &self.answer(), varied).map_err(|stop| {
+            stop.within(format!("{rows} rows, {buckets} buckets of {size}, max_probes {probes:?}"))
+        })
+    }
+}
+
+fn every_recorded_case_is_equal_in_all_five_outputs(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(1);
+    same_rows("the number of cases", &[RECORDED.lines().count()], &[12])?;
+    for line in RECORDED.lines() {
+        let case: Value =
+            serde_json::from_str(line).map_err(|cause| Stop::Failed(cause.to_string()))?;
+        let number = |value: &Value| value.as_u64().expect("the file holds numbers") as u32;
+        let numbers = |name: &str| -> Vec<u32> {
+            case[name].as_array().expect("the file holds arrays").iter().map(number).collect()
+        };
+        let problem = Problem {
+            bucket_size: number(&case["bucket_size"]),
+            max_probes: Some(number(&case["max_probes"]).into()),
+            fill: numbers("fill"),
+            occupancy: numbers("occupancy"),
+            start: numbers("start"),
+            step: numbers("step"),
+            active: Some(numbers("active")),
+        };
+        let want = OUTPUTS.map(|name| numbers(&format!("want_{name}")));
+        same_rows("the model's own answer", &problem.answer(), &want)
+            .and_then(|()| problem.check(device, random, &want, false))
+            .map_err(|stop| stop.within(&case["name"]))?;
+    }
+    Ok(())
+}
+
+fn random_reservations_equal_the_model(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(2);
+    for bucket_size in 1..=32 {
+        let buckets = 1 << random.u32(..6);
+        let rows = random.usize(..=(buckets * bucket_size) as usize + 3);
+        Problem::random(random, buckets, bucket_size, rows)
+            .check_against_the_model(device, random, true)?;
+    }
+    Ok(())
+}
+
+fn a_start_out_of_range_is_a_fault_and_an_overfull_bucket_is_left_alone(
+    device: &Device,
+) -> Outcome {
+    let random = &mut Rng::with_seed(3);
+    for stray in [16, 17, 1 << 31, u32::MAX] {
+        let mut problem = Problem::random(random, 16, 4, 70);
+        problem.fill[..4].copy_from_slice(&[5, 33, 1 << 31, u32::MAX]);
+        problem.occupancy[..8].fill_with(|| random.u32(..));
+        problem.start[random.usize(..70)] = stray;
+        // Only the start of an active row counts.
+        let others = problem.start.iter().map(|&start| u32::from(start != stray)).collect();
+        for active in [None, Some(others)] {
+            problem.active = active;
+            problem.check_against_the_model(device, random, false)?;
+        }
+    }
+    Ok(())
+}
+
+fn large_and_crowded_reservations_equal_the_model(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(4);
+    for (buckets, size, rows, probes) in
+        [(1 << 14, 8, 100_001, 40), (1 << 17, 1, 70_000, 9), (64, 32, 40_000, 64)]
+    {
+        let problem =
+            Problem::random(random, buckets, size, rows).with_fill(vec![0; buckets as usize]);
+        Problem { max_probes: Some(probes), ..problem }
+            .check_against_the_model(device, random, false)?;
+    }
+    // Every row starts in one bucket. With one step they move together, and with many they scatter.
+    for spread in [0, 2] {
+        let problem = Problem::random(random, 256, 32, 7000);
+        let (start, step) = (vec![3; 7000], (0..7000).map(|row| spread * row + 1).collect());
+        Problem { start, step, max_probes: None, ..problem }
+            .check_against_the_model(device, random, false)?;
+    }
+    Ok(())
+}
+
+fn rows_that_find_no_slot_come_to_an_end(device: &Device) -> Outcome {
+    const BUCKETS: u32 = 1 << 17;
+    let random = &mut Rng::with_seed(5);
+    // No bucket is free; or only the last, which a step of 1 meets last and even steps never do.
+    for (last, steps) in [(2, [1, 3, 0, 5]), (0, [0, 2, 1 << 16, 1 << 31]), (0, [1, 1, 1, 0])] {
+        let mut fill = vec![2; BUCKETS as usize];
+        fill[BUCKETS as usize - 1] = last;
+        let problem = Problem::random(random, BUCKETS, 2, 4).with_fill(fill);
+        Problem {
+            start: vec![0; 4],
+            step: steps.to_vec(),
+            active: None,
+            max_probes: None,
+            ..problem
+        }
+        .check_against_the_model(device, random, false)?;
+    }
+    Ok(())
+}
