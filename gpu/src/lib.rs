@@ -133,6 +133,7 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
             Op::CreatePlan(op) => op.plan = into_handle(Mutex::new(Plan::new(passes, op.shape)?)),
             Op::BuildPlan(op) => plan(op.plan).build(passes, op)?,
             Op::CountTiles(op) => plan(op.plan).count_tiles(passes, op)?,
+            Op::MapTiles(op) => plan(op.plan).map_tiles(passes, op)?,
             Op::InspectPlan(op) => plan(op.plan).inspect(passes, op)?,
             Op::Attend(op) => {
                 // Held until all is queued, so that a rebuild follows every launch that reads the plan.

@@ -19,8 +19,10 @@ impl Reach {
         let (queries, keys) = (shape.queries as i64, shape.keys as i64);
         let has = |flag: u64| mask.flags & flag != 0;
         let (least_offset, most_offset) = if has(Mask::BOTTOM_RIGHT) {
-            let least_queries = if mask.q_lengths.is_present() { 0 } else { queries };
-            let least_keys = if mask.kv_lengths.is_present() { 0 } else { keys };
+            let q_varies = mask.q_lengths.is_present() || mask.q_starts.is_present();
+            let kv_varies = mask.kv_lengths.is_present() || mask.kv_starts.is_present();
+            let least_queries = if q_varies { 0 } else { queries };
+            let least_keys = if kv_varies { 0 } else { keys };
             (least_keys - queries, keys - least_queries)
         } else if mask.offsets.is_present() {
             (-FAR, FAR)

@@ -26,10 +26,16 @@ pub static KERNELS: &[&Kernel] = &[
     &table::REHASH,
     &table::CHECKPOINT,
     &plan::BOUNDS,
-    &plan::IDS,
+    &plan::KEYS,
+    &plan::RANGES,
     &plan::BITS,
+    &plan::COUNT,
+    &plan::ADVANCE,
+    &plan::CHOOSE,
     &plan::STATES,
-    &plan::ROWS,
+    &plan::COLUMNS,
+    &plan::FINISH,
+    &plan::LISTS,
     &attention::FORWARD,
 ];
 

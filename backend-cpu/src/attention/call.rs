@@ -4,7 +4,6 @@ use hashaccel_core::op::Attend;
 use hashaccel_core::plan::{Bounds, Plan};
 
 use super::kernels::{Kernels, PANEL, TILE_KEYS};
-use super::shim::*;
 use crate::isa::Isa;
 
 /// The multiplications that are worth waking a thread for.

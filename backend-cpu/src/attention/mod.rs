@@ -16,7 +16,6 @@ mod plan;
 mod prefetch;
 mod scratch;
 mod share;
-mod shim;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -42,12 +41,10 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::CreatePlan(op) => op.plan = Box::into_raw(Box::new(OwnedPlan::new(op.shape)?)) as _,
             Op::DestroyPlan(op) => drop(Box::from_raw(plan(op.plan))),
             Op::BuildPlan(op) => {
-                crate::raise(op.faults, (*plan(op.plan)).build(&op.mask, &cpu.threads));
+                crate::raise(op.faults, (*plan(op.plan)).build(&op.shape, &op.mask, &cpu.threads)?);
             }
-            Op::CountTiles(op) => {
-                let plan = (*plan(op.plan)).view();
-                plan.pairs.layout.count_tiles(plan.rows, op);
-            }
+            Op::CountTiles(op) => (*plan(op.plan)).count_tiles(op),
+            Op::MapTiles(op) => (*plan(op.plan)).map_tiles(op),
             Op::InspectPlan(op) => (op.address, op.layout) = (*plan(op.plan)).bytes(),
             Op::Attend(op) => {
                 let call = call::Call::new(op, (*plan(op.plan)).view(), cpu.isa);

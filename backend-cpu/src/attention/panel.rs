@@ -6,7 +6,6 @@ use hashaccel_core::{Address, Tensor};
 
 use super::call::Call;
 use super::kernels::{Features, Kept, PANEL, Read, Strip, TILE_KEYS, clear};
-use super::shim::*;
 use super::walk::Keys;
 
 /// Up to [`PANEL`] rows of the output that have the same KV head and the same row of the plan.

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use hashaccel_core::plan;
+use hashaccel_core::plan::{self, List};
 
 use super::call::Call;
 use super::kernels::TILE_KEYS;
 use super::panel::Panel;
 use super::share::share_of;
-use super::shim::*;
 
 /// The most panels in one walk.
 pub const MOST_PANELS: usize = 12;

@@ -117,11 +117,4 @@ impl Bounds {
         let clamp = |key: i64| key.clamp(0, self.keys as i64) as usize;
         clamp(queries.start as i64 + self.low as i64)..clamp(queries.end as i64 + self.high as i64)
     }
-
-    /// Whether the diagonals keep every pair of these queries and keys, neither of them empty.
-    #[inline]
-    pub fn keeps_all(&self, queries: &Range<usize>, keys: &Range<usize>) -> bool {
-        keys.start as i64 - (queries.end as i64 - 1) >= self.low as i64
-            && (keys.end as i64 - 1) - queries.start as i64 <= self.high as i64
-    }
 }

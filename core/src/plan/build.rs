@@ -1,289 +1,348 @@
-//! Making a plan on the host. The steps that cost time work a row at a time, for threads to share.
+//! Making a plan on the host: a section at a time, each from those before it.
 
-use core::ops::Range;
+use bytemuck::Pod;
 
-use bytemuck::{Pod, Zeroable};
+use super::band::Band;
+use super::bits::ones;
+use super::layout::{LARGEST_TILE, clipped, section};
+use super::pairs::share;
+use super::parts::{copy_ids, copy_spans, pack_bytes, pack_keep};
+use super::select::{Selector, at_least, read_ranks};
+use super::{
+    Bounds, Column, IdRange, Layout, NO_KEY, NO_QUERY, Pairs, Row, SpanRange, TILES_PER_WORD,
+};
+use crate::Mask;
 
-use super::view::run_of_bits;
-use super::{Bounds, Layout, Pairs, Row, TILES_PER_WORD, Tile};
-use crate::{Mask, Tensor};
+/// The words or elements that a thread takes at a time: enough to be worth waking it.
+const WORK_PER_PIECE: usize = 1 << 14;
 
-/// What `q_ids` holds for a negative id, or past the length.
-pub const NO_QUERY: i64 = -1;
-/// What `kv_ids` holds there. It differs, so that equal ids are always kept.
-pub const NO_KEY: i64 = -2;
-
-/// The ids of one tile within the length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct IdRange {
-    /// The least id that is not negative, or `i64::MAX`.
-    pub least: i64,
-    /// The greatest id, or -1 if that is less.
-    pub greatest: i64,
-    /// 1 if any id is negative, or else 0.
-    pub has_negative: u64,
+/// The threads that build a plan.
+pub trait Workers {
+    /// Does the work on each piece, with its number, in any order.
+    fn share<T>(
+        &self,
+        pieces: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(usize, T) + Sync,
+    );
 }
 
-/// The sections of a plan that [`Pairs`] reads.
+/// The calling thread.
 #[derive(Debug)]
-pub struct PartsMut<'a> {
-    pub layout: &'a Layout,
-    pub bounds: &'a mut [Bounds],
-    pub q_ids: &'a mut [i64],
-    pub kv_ids: &'a mut [i64],
-    pub q_ranges: &'a mut [IdRange],
-    pub kv_ranges: &'a mut [IdRange],
-    pub bits: &'a mut [u32],
-}
+pub struct Alone;
 
-/// Splits a plan's memory into its parts, its `rows` and its `states`.
-pub fn split<'a>(
-    layout: &'a Layout,
-    memory: &'a mut [u64],
-) -> (PartsMut<'a>, &'a mut [Row], &'a mut [u32]) {
-    fn take<'a, T: Pod>(bytes: &mut &'a mut [u8], elements: usize) -> &'a mut [T] {
-        let used = elements * size_of::<T>();
-        let (section, rest) = core::mem::take(bytes).split_at_mut(used.next_multiple_of(16));
-        *bytes = rest;
-        bytemuck::cast_slice_mut(&mut section[..used])
+impl Workers for Alone {
+    fn share<T>(&self, pieces: impl ExactSizeIterator<Item = T>, work: impl Fn(usize, T)) {
+        pieces.enumerate().for_each(|(number, piece)| work(number, piece));
     }
-    let bytes = &mut bytemuck::cast_slice_mut::<u64, u8>(memory);
-    let shape = &layout.shape;
-    let with_ids = (shape.segments * shape.batch) as usize;
-    let parts = PartsMut {
-        layout,
-        bounds: take(bytes, shape.batch as usize),
-        q_ids: take(bytes, with_ids * shape.queries as usize),
-        kv_ids: take(bytes, with_ids * shape.keys as usize),
-        q_ranges: take(bytes, with_ids * layout.query_tiles as usize),
-        kv_ranges: take(bytes, with_ids * layout.key_tiles as usize),
-        bits: take(bytes, layout.bit_rows() * layout.bit_words as usize),
-    };
-    let rows = take(bytes, layout.tile_rows());
-    (parts, rows, take(bytes, layout.tile_rows() * layout.state_words as usize))
 }
 
-/// Makes the whole plan on this thread, and returns the faults.
+/// Makes the whole plan on this thread, whatever its memory held, and returns the faults.
 ///
 /// # Safety
 /// The mask has the layout's shape, and lies in readable host memory.
 pub unsafe fn build(layout: &Layout, mask: &Mask, memory: &mut [u64]) -> u32 {
-    let (mut parts, rows, states) = split(layout, memory);
     // SAFETY: the caller's promise.
-    let faults = unsafe { parts.resolve(mask) };
-    for (row, words) in parts.bits.chunks_mut(layout.bit_words.max(1) as usize).enumerate() {
-        // SAFETY: the caller's promise.
-        unsafe { pack_row(layout, &mask.keep, row, words) };
+    unsafe { build_with(layout, mask, memory, &Alone) }
+}
+
+/// The same on any threads. It allocates nothing.
+///
+/// # Safety
+/// As for [`build`].
+pub unsafe fn build_with(
+    layout: &Layout,
+    mask: &Mask,
+    memory: &mut [u64],
+    workers: &impl Workers,
+) -> u32 {
+    let mut builder = Builder { layout, mask, memory: bytemuck::cast_slice_mut(memory), workers };
+    let faults = builder.bounds();
+    if layout.tile_rows() == 0 || layout.key_tiles == 0 {
+        builder.memory[layout.rows as usize..layout.states as usize].fill(0);
+        return faults;
     }
-    let (pairs, words) = (parts.pairs(), layout.state_words as usize);
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = pairs.classify_row(index, &mut states[index * words..][..words]);
+    builder.segments();
+    builder.spans();
+    builder.bits();
+    match (layout.shape.top_k_heads, layout.shape.top_k_queries) {
+        (0, _) => {}
+        (_, 1) => builder.top_k_per_key(),
+        _ => builder.top_k_per_pair(),
     }
+    builder.states();
+    builder.columns();
+    builder.lists();
     faults
 }
 
-impl PartsMut<'_> {
-    /// Fills every part but `bits`, and returns the faults.
-    ///
-    /// # Safety
-    /// As for [`build`].
-    pub unsafe fn resolve(&mut self, mask: &Mask) -> u32 {
-        let layout = self.layout;
-        let mut faults = 0;
-        for entry in 0..self.bounds.len() {
-            // SAFETY: the caller's promise.
-            let (bounds, _, fault) = unsafe { Bounds::new(mask, &layout.shape, entry) };
-            self.bounds[entry] = bounds;
-            faults |= fault;
-            if layout.shape.segments == 0 {
-                continue;
+/// A build whose mask has the layout's shape, and lies in readable host memory.
+struct Builder<'a, W> {
+    layout: &'a Layout,
+    mask: &'a Mask,
+    memory: &'a mut [u8],
+    workers: &'a W,
+}
+
+/// The first `count` elements of some bytes.
+fn first<T: Pod>(bytes: &mut [u8], count: usize) -> &mut [T] {
+    bytemuck::cast_slice_mut(&mut bytes[..count * size_of::<T>()])
+}
+
+impl<W: Workers> Builder<'_, W> {
+    /// Fills the section at `start`, which is `count` rows of `width` elements. A row costs about
+    /// `cost` words, and may read the sections before.
+    fn fill<T: Pod + Send>(
+        &mut self,
+        start: u64,
+        [count, width]: [usize; 2],
+        cost: usize,
+        fill: impl Fn(&Pairs<'_>, usize, &mut [T]) + Sync,
+    ) {
+        if count * width == 0 {
+            return;
+        }
+        let (before, rest) = self.memory.split_at_mut(start as usize);
+        let (pairs, each) = (Pairs::new(self.layout, before), WORK_PER_PIECE.div_ceil(cost));
+        let pieces = first::<T>(rest, count * width).chunks_mut(each * width);
+        self.workers.share(pieces, |piece, rows| {
+            for (row, elements) in (piece * each..).zip(rows.chunks_mut(width)) {
+                fill(&pairs, row, elements);
             }
-            let side = |from: &Tensor, ids: &mut [i64], length: u32, none: i64| {
-                let (given, past) = ids.split_at_mut(length as usize);
-                for (at, id) in given.iter_mut().enumerate() {
-                    // SAFETY: the caller's promise.
-                    let read = unsafe { from.integer([entry, at, 0, 0]) };
-                    *id = if read < 0 { none } else { read };
+        });
+    }
+
+    fn bounds(&mut self) -> u32 {
+        let (layout, batch) = (self.layout, self.layout.shape.batch as usize);
+        let (bounds, key_starts) = self.memory.split_at_mut(layout.key_starts as usize);
+        let entries = first::<Bounds>(bounds, batch).iter_mut().zip(first(key_starts, batch));
+        entries.enumerate().fold(0, |faults, (entry, (bounds, key_start))| {
+            let fault;
+            // SAFETY: the builder's promise.
+            (*bounds, *key_start, fault) = unsafe { Bounds::new(self.mask, &layout.shape, entry) };
+            faults | fault
+        })
+    }
+
+    fn segments(&mut self) {
+        let (layout, mask, shape) = (self.layout, self.mask, &self.layout.shape);
+        let batch = (shape.segments * shape.batch) as usize;
+        let (queries, words) = (shape.queries as usize, layout.key_words as usize);
+        self.fill(layout.q_ids, [batch, queries], queries, |pairs, entry, ids| {
+            let ids = &mut ids[..pairs.bounds[entry].queries as usize];
+            // SAFETY: the builder's promise.
+            unsafe { copy_ids(&mask.q_segments, entry, NO_QUERY, ids) };
+        });
+        self.fill(layout.kv_ids, [batch, 32 * words], 32 * words, |pairs, entry, ids| {
+            let ids = &mut ids[..pairs.bounds[entry].keys as usize];
+            // SAFETY: the builder's promise.
+            unsafe { copy_ids(&mask.kv_segments, entry, NO_KEY, ids) };
+        });
+        let tiles = layout.query_tiles as usize;
+        self.fill(layout.q_ranges, [batch, tiles], queries, |pairs, entry, ranges| {
+            let ids = share(pairs.q_ids, entry, queries);
+            for (tile, range) in ranges.iter_mut().enumerate() {
+                *range = IdRange::of(&ids[pairs.queries_of(entry, tile)]);
+            }
+        });
+        let size = [batch, layout.key_ranges()];
+        self.fill(layout.kv_ranges, size, 32 * words, |pairs, entry, ranges| {
+            let ids = share(pairs.kv_ids, entry, words).as_flattened();
+            for (index, range) in ranges.iter_mut().enumerate() {
+                *range = IdRange::of(&ids[layout.keys_of_range(index, pairs.bounds[entry].keys)]);
+            }
+        });
+    }
+
+    fn spans(&mut self) {
+        let (layout, mask, heads) = (self.layout, self.mask, self.layout.shape.span_heads as usize);
+        let (planes, words) = (layout.shape.batch as usize * heads, layout.key_words as usize);
+        self.fill(layout.spans, [planes, words], 32 * words, |pairs, plane, spans| {
+            let Bounds { queries, keys, .. } = pairs.bounds[plane / heads];
+            // SAFETY: the builder's promise.
+            unsafe { copy_spans(mask, [plane / heads, plane % heads], [queries, keys], spans) };
+        });
+        let size = [planes, layout.key_ranges()];
+        self.fill(layout.span_ranges, size, 32 * words, |pairs, plane, ranges| {
+            let (spans, keys) =
+                (share(pairs.spans, plane, words), pairs.bounds[plane / heads].keys);
+            for (index, range) in ranges.iter_mut().enumerate() {
+                *range = SpanRange::of(spans, layout.keys_of_range(index, keys));
+            }
+        });
+    }
+
+    fn bits(&mut self) {
+        let (layout, mask, shape) = (self.layout, self.mask, &self.layout.shape);
+        let words = layout.bit_words as usize;
+        self.fill(layout.bits, [layout.bit_rows(), words], words, |_, row, words| {
+            // SAFETY: the builder's promise.
+            unsafe { pack_keep(mask, shape, row, words) };
+        });
+        let (heads, [rows, columns]) =
+            (shape.block_heads as usize, shape.blocks().map(|n| n as usize));
+        let size = [shape.block_batch as usize * heads * rows, layout.block_words as usize];
+        self.fill(layout.blocks, size, size[1], |_, row, words| {
+            let index = [row / rows / heads, row / rows % heads, row % rows, 0];
+            // SAFETY: the builder's promise.
+            unsafe { pack_bytes(&mask.blocks, index, columns, words) };
+        });
+    }
+
+    fn top_k_per_key(&mut self) {
+        let (layout, bias, shape) = (self.layout, &self.mask.top_k_bias, &self.layout.shape);
+        let (heads, words) = (shape.top_k_heads as usize, layout.key_words as usize);
+        let size = [shape.batch as usize * heads, words];
+        self.fill(layout.ranks, size, 8 * words, |pairs, plane, ranks: &mut [[u32; 32]]| {
+            let (index, keys) =
+                ([plane / heads, plane % heads, 0], pairs.bounds[plane / heads].keys);
+            for (word, ranks) in ranks[..keys.div_ceil(32) as usize].iter_mut().enumerate() {
+                // SAFETY: the builder's promise.
+                *ranks = unsafe { read_ranks(bias, index, keys as usize, word) };
+            }
+        });
+
+        // The last tile of a matrix may be short, so pieces are cut as they are taken.
+        let (before, rest) = self.memory.split_at_mut(layout.thresholds as usize);
+        let pairs = Pairs::new(layout, before);
+        let mut rest: &mut [u64] = first(rest, layout.planes() * shape.queries as usize);
+        let queries_of =
+            |row| clipped(layout.place_of(row)[2], layout.tile_queries, shape.queries as u32);
+        let each = WORK_PER_PIECE.div_ceil(32 * words);
+        let rows_of = |piece: usize| piece * each..layout.tile_rows().min((piece + 1) * each);
+        let pieces = (0..layout.tile_rows().div_ceil(each)).map(|piece| {
+            let count: usize = rows_of(piece).map(|row| queries_of(row).len()).sum();
+            rest.split_off_mut(..count).expect("the tiles hold each query once")
+        });
+        self.workers.share(pieces, |piece, thresholds| {
+            let (mut selector, mut start) = (Selector::<LARGEST_TILE>::new(), 0);
+            for row in rows_of(piece) {
+                with_band(&pairs, row, |band| {
+                    selector.select(band, |word| band.matrix.ranks[word], &mut thresholds[start..]);
+                });
+                start += queries_of(row).len();
+            }
+        });
+    }
+
+    fn top_k_per_pair(&mut self) {
+        let (layout, bias, shape) = (self.layout, &self.mask.top_k_bias, &self.layout.shape);
+        let [heads, queries] = [shape.heads, shape.queries].map(|size| size as usize);
+        let words = layout.key_words as usize;
+        let size = [layout.planes() * queries, words];
+        self.fill(layout.chosen, size, 32 * words, |pairs, row, chosen: &mut [u32]| {
+            let (entry, head, query) =
+                (row / queries / heads, row / queries % heads, row % queries);
+            let matrix = pairs.matrix(entry, head);
+            if query >= matrix.bounds.queries as usize {
+                return;
+            }
+            let index = [entry, head / (heads / shape.top_k_heads as usize), query];
+            // SAFETY: the builder's promise, and a band visits only words within the length.
+            let ranks_of =
+                |word| unsafe { read_ranks(bias, index, matrix.bounds.keys as usize, word) };
+            let (band, mut threshold) = (Band::new(&matrix, query..query + 1), [0]);
+            Selector::<1>::new().select(&band, ranks_of, &mut threshold);
+            band.visit_words(|word, _| {
+                chosen[word] = at_least(&ranks_of(word), |n| (32 * word + n) as u32, threshold[0]);
+            });
+        });
+    }
+
+    /// The rows of tiles that a thread takes at a time.
+    fn rows_per_piece(&self) -> usize {
+        let layout = self.layout;
+        let words =
+            if layout.has_only_bounds() { layout.state_words } else { 8 * layout.key_words };
+        WORK_PER_PIECE.div_ceil(words as usize + 16)
+    }
+
+    fn states(&mut self) {
+        let (layout, each) = (self.layout, self.rows_per_piece());
+        let (count, words) = (layout.tile_rows(), layout.state_words as usize);
+        let (before, rest) = self.memory.split_at_mut(layout.rows as usize);
+        let (rows, states) = rest.split_at_mut((layout.states - layout.rows) as usize);
+        let (rows, states) = (first::<Row>(rows, count), first::<u32>(states, count * words));
+        let pairs = Pairs::new(layout, before);
+        let pieces = rows.chunks_mut(each).zip(states.chunks_mut(each * words));
+        self.workers.share(pieces, |piece, (rows, states)| {
+            for ((index, row), states) in (piece * each..).zip(rows).zip(states.chunks_mut(words)) {
+                states.fill(0);
+                *row = with_band(&pairs, index, |band| band.classify(states)).unwrap_or_default();
+            }
+        });
+    }
+
+    fn columns(&mut self) {
+        let layout = self.layout;
+        let (tiles, words) = (layout.query_tiles as usize, layout.state_words as usize);
+        let (before, states) = self.memory.split_at_mut(layout.states as usize);
+        let (before, columns) = before.split_at_mut(layout.columns as usize);
+        let rows: &[Row] = section(before, layout.rows..layout.columns);
+        let states: &[u32] = first(states, layout.tile_rows() * words);
+        let (width, each) = (layout.key_tiles as usize, WORK_PER_PIECE.div_ceil(tiles * words));
+        let pieces = first::<Column>(columns, layout.planes() * width).chunks_mut(each * width);
+        self.workers.share(pieces, |piece, columns| {
+            for (plane, columns) in (piece * each..).zip(columns.chunks_mut(width)) {
+                let states = share(states, plane, tiles * words);
+                find_columns(share(rows, plane, tiles), states, columns);
+            }
+        });
+    }
+
+    fn lists(&mut self) {
+        let (layout, each) = (self.layout, self.rows_per_piece());
+        let (count, room) = (layout.tile_rows(), layout.list_keys as usize);
+        let (before, lists) = self.memory.split_at_mut(layout.lists as usize);
+        let rows: &[Row] = &section(before, layout.rows..layout.columns)[..count];
+        if rows.iter().all(|row| row.listed == 0) {
+            return;
+        }
+        let pairs = Pairs::new(layout, before);
+        let pieces = first::<u32>(lists, count * room).chunks_mut(each * room);
+        self.workers.share(pieces, |piece, lists| {
+            for (index, list) in (piece * each..).zip(lists.chunks_mut(room)) {
+                let Row { listed, common, .. } = rows[index];
+                if listed != 0 {
+                    with_band(&pairs, index, |band| band.list(common as usize, list));
                 }
-                past.fill(none);
-            };
-            let q_ids = share(self.q_ids, entry, layout.shape.queries);
-            side(&mask.q_segments, q_ids, bounds.queries, NO_QUERY);
-            let q_ranges = share(self.q_ranges, entry, layout.query_tiles as u64);
-            id_ranges(&q_ids[..bounds.queries as usize], layout.tile_queries, q_ranges);
-            let kv_ids = share(self.kv_ids, entry, layout.shape.keys);
-            side(&mask.kv_segments, kv_ids, bounds.keys, NO_KEY);
-            let kv_ranges = share(self.kv_ranges, entry, layout.key_tiles as u64);
-            id_ranges(&kv_ids[..bounds.keys as usize], layout.tile_keys, kv_ranges);
-        }
-        faults
-    }
-
-    pub fn pairs(&self) -> Pairs<'_> {
-        let Self { layout, bounds, q_ids, kv_ids, q_ranges, kv_ranges, bits } = self;
-        Pairs { layout, bounds, q_ids, kv_ids, q_ranges, kv_ranges, bits }
+            }
+        });
     }
 }
 
-fn share<T>(section: &mut [T], entry: usize, each: u64) -> &mut [T] {
-    &mut section[entry * each as usize..][..each as usize]
-}
-
-fn id_ranges(ids: &[i64], tile: u32, ranges: &mut [IdRange]) {
-    ranges.fill(IdRange { least: i64::MAX, greatest: -1, has_negative: 0 });
-    for (range, ids) in ranges.iter_mut().zip(ids.chunks(tile as usize)) {
-        for &id in ids {
-            range.least = if id < 0 { range.least } else { range.least.min(id) };
-            range.greatest = range.greatest.max(id);
-            range.has_negative |= (id < 0) as u64;
-        }
-    }
-}
-
-/// Packs row `row` of `bits` from the dense mask. Bits past the last key are zero.
-///
-/// # Safety
-/// `keep` has the layout's shape, and lies in readable host memory.
+/// Works on the band of a row of tiles, unless that lies past the length.
 #[inline]
-pub unsafe fn pack_row(layout: &Layout, keep: &Tensor, row: usize, words: &mut [u32]) {
-    let (heads, queries) = (layout.shape.heads as usize, layout.shape.keep_queries as usize);
-    let first =
-        keep.at([row / queries / heads, row / queries % heads, row % queries, 0]) as *const u8;
-    let (keys, stride) = (layout.shape.keys as usize, keep.strides[3] as isize);
-    let whole = if stride == 1 { keys / 32 } else { 0 };
-    for (index, word) in words[..whole].iter_mut().enumerate() {
-        // SAFETY: the caller's promise, for keys under `keys`.
-        *word = nonzero_bytes(unsafe { first.cast::<[u8; 32]>().add(index).read() });
-    }
-    for (index, word) in words.iter_mut().enumerate().skip(whole) {
-        let columns = (keys - 32 * index).min(32);
-        // SAFETY: as above.
-        let kept = |bit| unsafe { *first.offset((32 * index + bit) as isize * stride) != 0 };
-        *word = (0..columns).fold(0, |word, bit| word | (kept(bit) as u32) << bit);
-    }
+fn with_band<T>(pairs: &Pairs<'_>, row: usize, work: impl FnOnce(&Band<'_>) -> T) -> Option<T> {
+    let [entry, head, tile] = pairs.layout.place_of(row);
+    let queries = pairs.queries_of(entry, tile);
+    (!queries.is_empty()).then(|| work(&Band::new(&pairs.matrix(entry, head), queries)))
 }
 
-/// A bit for each byte that is not zero.
-#[inline]
-fn nonzero_bytes(bytes: [u8; 32]) -> u32 {
-    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-    // SAFETY: the target has SSE2.
-    unsafe {
-        use core::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_setzero_si128};
-        let zeros = |half| _mm_movemask_epi8(_mm_cmpeq_epi8(half, _mm_setzero_si128())) as u32;
-        let [low, high]: [__m128i; 2] = bytemuck::cast(bytes);
-        !(zeros(low) | zeros(high) << 16)
-    }
-    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
-    u32::from_le_bytes(bytemuck::cast::<_, [u64; 4]>(bytes).map(|octet| {
-        const LOW: u64 = 0x7f7f_7f7f_7f7f_7f7f;
-        let octet = u64::from_le(octet);
-        let tops = (((octet & LOW) + LOW) | octet) & !LOW;
-        (tops.wrapping_mul(0x0002_0408_1020_4081) >> 56) as u8
-    }))
-}
-
-impl Pairs<'_> {
-    /// Fills the states of row `row` of `rows`, and returns its summary.
-    #[inline]
-    pub fn classify_row(&self, row: usize, states: &mut [u32]) -> Row {
-        let layout = self.layout;
-        let (plane, tile) = (row / layout.query_tiles as usize, row % layout.query_tiles as usize);
-        let (entry, head) =
-            (plane / layout.shape.heads as usize, plane % layout.shape.heads as usize);
-        states.fill(0);
-        let mut summary = Row::default();
-        let queries = self.queries_of(entry, tile);
-        let reach = if queries.is_empty() { 0..0 } else { self.bounds[entry].keys_of(queries) };
-        if reach.is_empty() {
-            return summary;
-        }
-        let size = layout.tile_keys as usize;
-        for key_tile in reach.start / size..reach.end.div_ceil(size) {
-            let state = self.classify(entry, head, tile, key_tile);
-            if state == Tile::Empty {
-                continue;
-            }
-            states[key_tile / TILES_PER_WORD] |= (state as u32) << (key_tile % TILES_PER_WORD * 2);
-            summary.first = if summary.end == 0 { key_tile as u32 } else { summary.first };
-            summary.end = key_tile as u32 + 1;
-            summary.partial += (state == Tile::Partial) as u32;
-            summary.full += (state == Tile::Full) as u32;
-        }
-        summary
-    }
-
-    /// The state of a tile of which the bounds keep at least one pair.
-    #[inline]
-    fn classify(&self, entry: usize, head: usize, query_tile: usize, key_tile: usize) -> Tile {
-        let (queries, keys) = (self.queries_of(entry, query_tile), self.keys_of(entry, key_tile));
-        let mut ids_agree = true;
-        if !self.q_ranges.is_empty() {
-            let q = self.q_ranges[entry * self.layout.query_tiles as usize + query_tile];
-            let kv = self.kv_ranges[entry * self.layout.key_tiles as usize + key_tile];
-            if q.least > kv.greatest || kv.least > q.greatest {
-                return Tile::Empty;
-            }
-            ids_agree = q == kv && q.least == q.greatest && q.has_negative == 0;
-        }
-        let rest_keep_all = ids_agree && self.bounds[entry].keeps_all(&queries, &keys);
-        match self.classify_bits(entry, head, &queries, &keys) {
-            Tile::Empty => Tile::Empty,
-            state if rest_keep_all => state,
-            Tile::Full if ids_agree => Tile::Partial,
-            _ => self.classify_by_pairs(entry, head, queries, keys),
-        }
-    }
-
-    /// The state that the dense mask alone gives a tile.
-    #[inline]
-    fn classify_bits(
-        &self,
-        entry: usize,
-        head: usize,
-        queries: &Range<usize>,
-        keys: &Range<usize>,
-    ) -> Tile {
-        if self.bits.is_empty() {
-            return Tile::Full;
-        }
-        let rows = if self.layout.shape.keep_queries == 1 { 1 } else { queries.len() };
-        let (first, each) =
-            (self.bit_row_start(entry, head, queries.start), self.layout.bit_words as usize);
-        let (mut kept, mut dropped) = (0, 0);
-        for word in keys.start / 32..keys.end.div_ceil(32) {
-            let column = (0..rows).map(|row| self.bits[first + row * each + word]);
-            let (any, all) = column.fold((0, !0), |(any, all), bits| (any | bits, all & bits));
-            kept |= run_of_bits(keys, word) & any;
-            dropped |= run_of_bits(keys, word) & !all;
-        }
-        match (kept, dropped) {
-            (0, _) => Tile::Empty,
-            (_, 0) => Tile::Full,
-            _ => Tile::Partial,
-        }
-    }
-
-    #[inline]
-    fn classify_by_pairs(
-        &self,
-        entry: usize,
-        head: usize,
-        queries: Range<usize>,
-        keys: Range<usize>,
-    ) -> Tile {
-        let (mut kept, mut dropped) = (0, 0);
-        for query in queries {
-            for word in keys.start / 32..keys.end.div_ceil(32) {
-                let bits = self.word(entry, head, query, word);
-                kept |= bits;
-                dropped |= run_of_bits(&keys, word) & !bits;
-            }
-            if kept != 0 && dropped != 0 {
-                return Tile::Partial;
+/// Fills the columns of one matrix, by going down its rows and then up them.
+fn find_columns(rows: &[Row], states: &[u32], columns: &mut [Column]) {
+    const GROUPS: usize = 256;
+    let words = states.len() / rows.len();
+    columns.fill(Column::default());
+    for start in (0..words).step_by(GROUPS) {
+        for is_down in [true, false] {
+            let mut seen = [0; GROUPS];
+            for step in 0..rows.len() {
+                let tile = if is_down { step } else { rows.len() - 1 - step };
+                let Row { first, end, .. } = rows[tile];
+                let end = (end as usize).div_ceil(TILES_PER_WORD).min(start + GROUPS);
+                for group in (first as usize / TILES_PER_WORD).max(start)..end {
+                    let word = states[tile * words + group];
+                    let new = (word | word >> 1) & 0x5555_5555 & !seen[group - start];
+                    seen[group - start] |= new;
+                    for bit in ones(new) {
+                        let column = &mut columns[group * TILES_PER_WORD + bit / 2];
+                        match is_down {
+                            true => column.first = tile as u32,
+                            false => column.end = tile as u32 + 1,
+                        }
+                    }
+                }
             }
         }
-        if kept == 0 { Tile::Empty } else { Tile::Full }
     }
 }

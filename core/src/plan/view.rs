@@ -1,10 +1,11 @@
-//! Reading a plan.
-
-use core::ops::Range;
+//! Reading a plan's tiles.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Bounds, IdRange, Layout};
+use super::bits::ones;
+use super::layout::section;
+use super::{Layout, Pairs};
+use crate::op::{CountTiles, MapTiles};
 
 /// The tiles in one word of `states`.
 pub const TILES_PER_WORD: usize = 16;
@@ -21,6 +22,18 @@ pub enum Tile {
     Full = 2,
 }
 
+impl Tile {
+    /// The state of one tile of a row.
+    #[inline]
+    fn of(states: &[u32], tile: usize) -> Self {
+        match states[tile / TILES_PER_WORD] >> (tile % TILES_PER_WORD * 2) & 3 {
+            0 => Self::Empty,
+            1 => Self::Partial,
+            _ => Self::Full,
+        }
+    }
+}
+
 /// A summary of one row of tiles. It is all zero for a row with no work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -33,71 +46,81 @@ pub struct Row {
     pub partial: u32,
     /// The number of full tiles.
     pub full: u32,
+    /// The keys of the row's [`List`], or 0 if it has none.
+    pub listed: u32,
+    /// Its `common` keys.
+    pub common: u32,
 }
 
-/// The sections of a plan that say which pairs are kept. Entries and heads are the plan's own: see
-/// [`Layout::serving`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pairs<'a> {
-    pub layout: &'a Layout,
-    pub bounds: &'a [Bounds],
-    pub q_ids: &'a [i64],
-    pub kv_ids: &'a [i64],
-    pub q_ranges: &'a [IdRange],
-    pub kv_ranges: &'a [IdRange],
-    pub bits: &'a [u32],
+impl Row {
+    /// The fewest tiles that a list must save: listing one run of keys may save one.
+    pub const LEAST_SAVED: u32 = 2;
+    /// It must also save one in this many, since listed tiles cost somewhat more to load.
+    pub const SAVED_ONE_IN: u32 = 8;
+
+    /// The tiles that it takes to go through the row: those of its list, if it has one.
+    #[inline]
+    pub fn steps(&self, tile_keys: usize) -> usize {
+        match self.listed {
+            0 => (self.partial + self.full) as usize,
+            listed => (listed as usize).div_ceil(tile_keys),
+        }
+    }
+
+    /// The row without its list, unless that fits and pays.
+    pub(super) fn listed_if_it_pays(self, layout: &Layout) -> Self {
+        let tiles = self.partial + self.full;
+        let saved = tiles - self.listed.div_ceil(layout.tile_keys);
+        let pays = self.listed <= layout.list_keys
+            && saved >= Self::LEAST_SAVED.max(tiles / Self::SAVED_ONE_IN);
+        if pays { self } else { Self { listed: 0, common: 0, ..self } }
+    }
+
+    /// Writes what [`MapTiles`] gives for the row, from its states.
+    pub fn map(&self, states: &[u32], map: &mut [u8]) {
+        for (tile, byte) in map.iter_mut().enumerate() {
+            *byte = match Tile::of(states, tile) {
+                Tile::Empty => MapTiles::EMPTY,
+                _ if self.listed != 0 => MapTiles::SCATTERED,
+                Tile::Partial => MapTiles::PARTIAL,
+                Tile::Full => MapTiles::FULL,
+            };
+        }
+    }
 }
 
-impl<'a> Pairs<'a> {
-    /// The queries of a tile that lie within the entry's length.
+/// The query tiles of one column of tiles, from the first that is not empty to one past the last. It is
+/// all zero for a column with no work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Column {
+    pub first: u32,
+    pub end: u32,
+}
+
+/// The keys that any query of a row of tiles keeps. Going through them is another way to do the row's
+/// work, and the row's states stay true.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct List<'a> {
+    /// First the keys that every query keeps, in order, and then the rest, in order.
+    pub keys: &'a [u32],
+    /// How many every query keeps.
+    pub common: usize,
+}
+
+impl<'a> List<'a> {
+    /// The tiles that the list makes.
     #[inline]
-    pub fn queries_of(&self, entry: usize, tile: usize) -> Range<usize> {
-        clipped(tile, self.layout.tile_queries, self.bounds[entry].queries)
+    pub fn tiles(&self, tile_keys: usize) -> usize {
+        self.keys.len().div_ceil(tile_keys)
     }
 
-    /// The keys of a tile that lie within the entry's length.
+    /// The keys of one of them, and its state, which is not empty.
     #[inline]
-    pub fn keys_of(&self, entry: usize, tile: usize) -> Range<usize> {
-        clipped(tile, self.layout.tile_keys, self.bounds[entry].keys)
-    }
-
-    /// The dense mask's words for one query, if there is a dense mask.
-    #[inline]
-    pub fn bit_row(&self, entry: usize, head: usize, query: usize) -> Option<&'a [u32]> {
-        let (start, words) =
-            (self.bit_row_start(entry, head, query), self.layout.bit_words as usize);
-        (!self.bits.is_empty()).then(|| &self.bits[start..][..words])
-    }
-
-    /// Where those words start in `bits`.
-    #[inline]
-    pub(super) fn bit_row_start(&self, entry: usize, head: usize, query: usize) -> usize {
-        let shape = &self.layout.shape;
-        let own = |index: usize, size: u64| if size == 1 { 0 } else { index };
-        let plane = own(entry, shape.keep_batch) * shape.heads as usize + head;
-        let row = plane * shape.keep_queries as usize + own(query, shape.keep_queries);
-        row * self.layout.bit_words as usize
-    }
-
-    /// Which of the 32 keys from `32 * word` on are kept for a query within the entry's length.
-    #[inline]
-    pub fn word(&self, entry: usize, head: usize, query: usize, word: usize) -> u32 {
-        let mut kept = run_of_bits(&self.bounds[entry].keys_of(query..query + 1), word);
-        if kept == 0 {
-            return 0;
-        }
-        if let Some(bits) = self.bit_row(entry, head, query) {
-            kept &= bits[word];
-        }
-        if kept != 0 && !self.q_ids.is_empty() {
-            let (queries, keys) =
-                (self.layout.shape.queries as usize, self.layout.shape.keys as usize);
-            let id = self.q_ids[entry * queries + query];
-            let ids = self.kv_ids[entry * keys..][..keys][32 * word..].iter().take(32);
-            kept &=
-                ids.enumerate().fold(0, |same, (bit, &other)| same | ((other == id) as u32) << bit);
-        }
-        kept
+    pub fn tile(&self, tile: usize, tile_keys: usize) -> (&'a [u32], Tile) {
+        let end = self.keys.len().min((tile + 1) * tile_keys);
+        let state = if end <= self.common { Tile::Full } else { Tile::Partial };
+        (&self.keys[tile * tile_keys..end], state)
     }
 }
 
@@ -106,33 +129,43 @@ impl<'a> Pairs<'a> {
 pub struct Plan<'a> {
     pub pairs: Pairs<'a>,
     pub rows: &'a [Row],
+    pub columns: &'a [Column],
     pub states: &'a [u32],
+    lists: &'a [u32],
 }
 
 impl<'a> Plan<'a> {
-    /// The plan in `layout.bytes` bytes, held as `u64` for their alignment.
+    /// The plan in the first `layout.bytes` bytes, held as `u64` for their alignment.
     pub fn new(layout: &'a Layout, memory: &'a [u64]) -> Self {
-        fn section<T: Pod>(memory: &[u64], start: u64, elements: u64) -> &[T] {
-            let bytes = &bytemuck::cast_slice::<u64, u8>(memory)[start as usize..];
-            bytemuck::cast_slice(&bytes[..elements as usize * size_of::<T>()])
-        }
-        let shape = &layout.shape;
-        let with_ids = shape.segments * shape.batch;
-        let pairs = Pairs {
-            layout,
-            bounds: section(memory, layout.bounds, shape.batch),
-            q_ids: section(memory, layout.q_ids, with_ids * shape.queries),
-            kv_ids: section(memory, layout.kv_ids, with_ids * shape.keys),
-            q_ranges: section(memory, layout.q_ranges, with_ids * layout.query_tiles as u64),
-            kv_ranges: section(memory, layout.kv_ranges, with_ids * layout.key_tiles as u64),
-            bits: section(memory, layout.bits, layout.bit_rows() as u64 * layout.bit_words as u64),
-        };
-        let rows = layout.tile_rows() as u64;
+        let (memory, rows) = (bytemuck::cast_slice(memory), layout.tile_rows());
         Self {
-            pairs,
-            rows: section(memory, layout.rows, rows),
-            states: section(memory, layout.states, rows * layout.state_words as u64),
+            pairs: Pairs::new(layout, memory),
+            rows: &section(memory, layout.rows..layout.columns)[..rows],
+            columns: &section(memory, layout.columns..layout.states)
+                [..layout.planes() * layout.key_tiles as usize],
+            states: &section(memory, layout.states..layout.lists)
+                [..rows * layout.state_words as usize],
+            lists: section(memory, layout.lists..layout.bytes),
         }
+    }
+
+    /// The index in `rows` of a row of tiles.
+    #[inline]
+    pub fn row_index(&self, entry: usize, head: usize, query_tile: usize) -> usize {
+        let layout = self.pairs.layout;
+        (entry * layout.shape.heads as usize + head) * layout.query_tiles as usize + query_tile
+    }
+
+    #[inline]
+    fn states_of(&self, row: usize) -> &'a [u32] {
+        let words = self.pairs.layout.state_words as usize;
+        &self.states[row * words..][..words]
+    }
+
+    /// The state of one tile.
+    #[inline]
+    pub fn state(&self, entry: usize, head: usize, query_tile: usize, key_tile: usize) -> Tile {
+        Tile::of(self.states_of(self.row_index(entry, head, query_tile)), key_tile)
     }
 
     /// The key tiles that hold work for one tile of queries, in order.
@@ -143,35 +176,65 @@ impl<'a> Plan<'a> {
         head: usize,
         query_tile: usize,
     ) -> impl Iterator<Item = (usize, Tile)> + Clone + use<'a> {
-        let layout = self.pairs.layout;
-        let plane = entry * layout.shape.heads as usize + head;
-        let row = plane * layout.query_tiles as usize + query_tile;
-        let states = &self.states[row * layout.state_words as usize..];
-        let Row { first, end, .. } = self.rows[row];
+        let row = self.row_index(entry, head, query_tile);
+        let (Row { first, end, .. }, states) = (self.rows[row], self.states_of(row));
         let words = first as usize / TILES_PER_WORD..(end as usize).div_ceil(TILES_PER_WORD);
         words.flat_map(move |word| {
-            let mut left = states[word];
-            core::iter::from_fn(move || {
-                let bit = left.trailing_zeros() as usize;
-                (left != 0).then(|| {
-                    left &= left - 1;
-                    let state = if bit.is_multiple_of(2) { Tile::Partial } else { Tile::Full };
-                    (word * TILES_PER_WORD + bit / 2, state)
-                })
+            ones(states[word]).map(move |bit| {
+                let state = if bit.is_multiple_of(2) { Tile::Partial } else { Tile::Full };
+                (word * TILES_PER_WORD + bit / 2, state)
             })
         })
     }
+
+    /// The query tiles that hold work for one tile of keys, in order.
+    #[inline]
+    pub fn query_tiles(
+        &self,
+        entry: usize,
+        head: usize,
+        key_tile: usize,
+    ) -> impl Iterator<Item = (usize, Tile)> + Clone + use<'a> {
+        let (plan, layout) = (*self, self.pairs.layout);
+        let plane = entry * layout.shape.heads as usize + head;
+        let Column { first, end } = self.columns[plane * layout.key_tiles as usize + key_tile];
+        (first as usize..end as usize)
+            .map(move |tile| (tile, plan.state(entry, head, tile, key_tile)))
+            .filter(|&(_, state)| state != Tile::Empty)
+    }
+
+    /// The list of a row of tiles, if it has one.
+    #[inline]
+    pub fn list(&self, entry: usize, head: usize, query_tile: usize) -> Option<List<'a>> {
+        let row = self.row_index(entry, head, query_tile);
+        let (Row { listed, common, .. }, room) = (self.rows[row], self.pairs.layout.list_keys);
+        let keys = &self.lists[row * room as usize..][..listed as usize];
+        (listed != 0).then_some(List { keys, common: common as usize })
+    }
+
+    /// Writes what [`MapTiles`] gives.
+    pub fn map(&self, entry: usize, head: usize, map: &mut [u8]) {
+        let rows = map.chunks_mut(self.pairs.layout.key_tiles.max(1) as usize);
+        for (row, map) in (self.row_index(entry, head, 0)..).zip(rows) {
+            self.rows[row].map(self.states_of(row), map);
+        }
+    }
 }
 
-#[inline]
-fn clipped(tile: usize, size: u32, length: u32) -> Range<usize> {
-    let clip = |tile: usize| (tile * size as usize).min(length as usize);
-    clip(tile)..clip(tile + 1)
-}
-
-/// The bits of `run` that fall in one 32-bit word.
-#[inline]
-pub(super) fn run_of_bits(run: &Range<usize>, word: usize) -> u32 {
-    let below = |end: usize| ((1u64 << end.saturating_sub(32 * word).min(32)) - 1) as u32;
-    below(run.end) & !below(run.start)
+impl Layout {
+    /// Answers `op`, but for its `bytes`, from the plan's `rows` section.
+    pub fn count_tiles(&self, rows: &[Row], op: &mut CountTiles) {
+        (op.tile_queries, op.tile_keys) = (self.tile_queries.into(), self.tile_keys.into());
+        (op.partial, op.full, op.scattered, op.listed) = (0, 0, 0, 0);
+        for row in rows {
+            if row.listed == 0 {
+                op.partial += u64::from(row.partial);
+                op.full += u64::from(row.full);
+            } else {
+                op.scattered += u64::from(row.partial + row.full);
+                op.listed += u64::from(row.listed.div_ceil(self.tile_keys));
+            }
+        }
+        op.empty = rows.len() as u64 * self.key_tiles as u64 - op.partial - op.full - op.scattered;
+    }
 }

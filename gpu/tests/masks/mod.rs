@@ -4,7 +4,7 @@ use bytemuck::{Zeroable, cast_slice};
 use hashaccel_core::op::{Attend, BuildPlan, CreatePlan, DestroyPlan, InspectPlan, Op};
 use hashaccel_core::{Address, DType, Handle, Mask, MaskShape, Result, Tensor};
 use hashaccel_shaders::attention::FORWARD;
-use hashaccel_shaders::plan::{BOUNDS, IDS, ROWS, STATES};
+use hashaccel_shaders::plan::{BOUNDS, COLUMNS, FINISH, KEYS, LISTS, RANGES, STATES};
 
 use crate::rig::{Rig, SEEN, Seen};
 
@@ -77,7 +77,7 @@ pub fn a_kernel_that_fails_to_load_leaves_the_plan_alone(rig: &Rig) {
     let (plan, ids) = (Plan::new(rig, 4, 4, true), integers(rig.array(&[1; 16])));
     let mask = Mask { q_segments: ids, kv_segments: ids, ..Mask::zeroed() };
     let before = plan.bytes();
-    for kernel in [&BOUNDS, &IDS, &STATES, &ROWS] {
+    for kernel in [&BOUNDS, &KEYS, &RANGES, &STATES, &COLUMNS, &FINISH, &LISTS] {
         SEEN.set(Seen { broken_kernel: Some(kernel.name), ..Seen::default() });
         plan.build(mask).unwrap_err();
         assert!(plan.bytes() == before, "{}", kernel.name);

@@ -1,70 +1,21 @@
-// Core's `Pairs::classify_row`, for THREADS tiles of a row at a time.
+// Core's `Band::classify`, for one stretch of a row of tiles.
 
-#define WORDS (THREADS / TILES_PER_WORD)
-SHARED u32 states[WORDS];
+#define STRETCH_GROUPS (STRETCH_KEYS / GROUP_KEYS)
+#define GROUP_WORDS (GROUP_KEYS / 32u)
 
-// The queries whose ids are compared with each key's id while that is in a register.
-#define QUERY_RUN 8u
+// For each group, a bit for each word that keeps a pair, and for each that drops one.
+SHARED u32 keeping[STRETCH_GROUPS];
+SHARED u32 dropping[STRETCH_GROUPS];
+// A bit for each group that its ranges do not settle.
+SHARED u32 unsettled;
+// The keys that any query keeps, and that all do.
+SHARED u32 totals[2];
 
-// A bit for each query of the run from `first` on, if its id is that of any key of the tile.
-FN u32 find_shared_ids(Plan plan, Bounds bounds, u32 entry, u32 first, u32 key_tile) {
-  u64 ids[QUERY_RUN];
-  UNROLLED(i, QUERY_RUN) {
-    u32 query = min(first + i, bounds.queries - 1u);
-    ids[i] = load_u64(plan.q_ids + 8u * (entry * plan.shape.queries + query));
-  }
-  u64 key_ids = plan.kv_ids + 8u * (entry * plan.shape.keys + key_tile * TILE);
-  u32 found = 0u, keys = tile_length(key_tile, bounds.keys);
-  for (u32 key = 0u; key < keys; ++key) {
-    u64 id = load_u64(key_ids + 8u * key);
-    UNROLLED(i, QUERY_RUN) found |= u32(ids[i] == id) << i;
-  }
-  return found;
-}
-
-FN u32 classify_by_pairs(Plan plan, Bounds bounds, u32 entry, u32 head, u32 query_tile,
-                         u32 key_tile) {
-  u32 kept = 0u, dropped = 0u, may_keep = ~0u;
-  u32 first = query_tile * TILE, end = first + tile_length(query_tile, bounds.queries);
-  for (u32 query = first; query < end && (kept == 0u || dropped == 0u); ++query) {
-    if (plan.shape.segments != u64(0) && query % QUERY_RUN == 0u) {
-      may_keep = find_shared_ids(plan, bounds, entry, query, key_tile);
-    }
-    UNROLLED(i, TILE / 32u) {
-      u32 word = key_tile * (TILE / 32u) + i, bits = 0u;
-      if (((may_keep >> (query % QUERY_RUN)) & 1u) != 0u) {
-        bits = kept_word(plan, bounds, entry, head, query, word);
-      }
-      kept |= bits;
-      dropped |= bits_below(bounds.keys, word) & ~bits;
-    }
-  }
-  return kept == 0u ? EMPTY : dropped == 0u ? FULL : PARTIAL;
-}
-
-// The state of a tile of which the bounds keep at least one pair.
-FN u32 classify(Plan plan, Bounds bounds, u32 entry, u32 head, u32 query_tile, u32 key_tile) {
-  bool only_bounds = plan.shape.keep_batch == u64(0);
-  if (plan.shape.segments != u64(0)) {
-    u64 q = plan.q_ranges + RANGE_BYTES * (u64(entry) * plan.query_tiles + query_tile);
-    u64 kv = plan.kv_ranges + RANGE_BYTES * (u64(entry) * plan.key_tiles + key_tile);
-    i64 q_least = i64(load_u64(q + RANGE_LEAST)), q_greatest = i64(load_u64(q + RANGE_GREATEST));
-    i64 kv_least = i64(load_u64(kv + RANGE_LEAST)),
-        kv_greatest = i64(load_u64(kv + RANGE_GREATEST));
-    if (q_least > kv_greatest || kv_least > q_greatest) return EMPTY;
-    u64 negatives = load_u64(q + RANGE_HAS_NEGATIVE) | load_u64(kv + RANGE_HAS_NEGATIVE);
-    only_bounds =
-        only_bounds && q_least == q_greatest && kv_least == kv_greatest && negatives == u64(0);
-  }
-  if (!only_bounds) return classify_by_pairs(plan, bounds, entry, head, query_tile, key_tile);
-  i32 corner = i32(key_tile * TILE) - i32(query_tile * TILE);
-  bool keeps_all = corner - i32(tile_length(query_tile, bounds.queries) - 1u) >= bounds.low &&
-                   corner + i32(tile_length(key_tile, bounds.keys) - 1u) <= bounds.high;
-  return keeps_all ? FULL : PARTIAL;
-}
+// Joins the two words of each tile.
+FN u32 by_tile(u32 words) { return (words | (words >> 1)) & 0x55555555u; }
 
 // Adds a word of states to its row's summary. `first` is gathered as its complement, for which zero
-// is a fit start, and rows.glsl turns it back.
+// is a fit start, and finish.glsl turns it back.
 FN void summarize(u64 row, u32 first_tile, u32 word) {
   atomic_max(row + ROW_FIRST, ~(first_tile + lowest_one(word) / 2u));
   atomic_max(row + ROW_END, first_tile + highest_one(word) / 2u + 1u);
@@ -73,32 +24,55 @@ FN void summarize(u64 row, u32 first_tile, u32 word) {
 }
 
 KERNEL {
-  u32 spans = (args.plan.key_tiles + THREADS - 1u) / THREADS;
-  u32 row = group_index / spans, first_tile = group_index % spans * THREADS;
-  u32 plane = row / args.plan.query_tiles, query_tile = row % args.plan.query_tiles;
-  u32 entry = plane / u32(args.plan.shape.heads), head = plane % u32(args.plan.shape.heads);
-
-  // The tiles that the diagonals reach. The whole workgroup leaves if it has none of them.
-  Bounds bounds = load_bounds(args.plan, entry);
-  u32 queries = tile_length(query_tile, bounds.queries);
-  u32 first_key = key_on(bounds, query_tile * TILE, bounds.low);
-  u32 end_key = key_on(bounds, query_tile * TILE + queries, bounds.high);
-  u32 first = max(first_key / TILE, first_tile);
-  u32 end = min((end_key + TILE - 1u) / TILE, first_tile + THREADS);
-  if (queries == 0u || first_key >= end_key || first >= end) return;
-
-  if (thread_index < WORDS) states[thread_index] = 0u;
+  u32 row = group_index / args.stretches, stretch = group_index % args.stretches;
+  Band band = find_band(args.plan, u64(row));
+  if (!reaches(band, stretch * STRETCH_KEYS, STRETCH_KEYS)) return;
+  if (thread_index == 0u) unsettled = totals[0] = totals[1] = 0u;
   barrier();
-  u32 tile = first_tile + thread_index;
-  if (tile >= first && tile < end) {
-    u32 state = classify(args.plan, bounds, entry, head, query_tile, tile);
-    shared_or(states[thread_index / TILES_PER_WORD], state << (2u * (tile % TILES_PER_WORD)));
+
+  // A thread per group.
+  u32 group = stretch * STRETCH_GROUPS + thread_index, by_any = 0u, by_all = 0u;
+  if (thread_index < STRETCH_GROUPS) {
+    u32 state = EMPTY, range = args.plan.key_tiles + group;
+    if (reaches(band, group * GROUP_KEYS, GROUP_KEYS)) state = estimate(args.plan, band, range);
+    if (state == PARTIAL) shared_or(unsettled, 1u << thread_index);
+    if (state == FULL) by_any = by_all = min(band.bounds.keys - group * GROUP_KEYS, GROUP_KEYS);
+    keeping[thread_index] = bits_below((by_any + 31u) / 32u, 0u);
+    dropping[thread_index] = 0u;
   }
   barrier();
-  if (thread_index < WORDS && states[thread_index] != 0u) {
-    u32 word = first_tile / TILES_PER_WORD + thread_index;
-    store_u32(args.plan.states + 4u * (u64(row) * args.plan.state_words + word),
-              states[thread_index]);
-    summarize(args.plan.rows + u64(row) * ROW_BYTES, word * TILES_PER_WORD, states[thread_index]);
+
+  // A thread per word, for as many groups at a time as there are threads for.
+  for (u32 left = unsettled; left != 0u;) {
+    u32 own = STRETCH_GROUPS;
+    UNROLLED(turn, THREADS / GROUP_WORDS) {
+      if (left != 0u && turn == thread_index / GROUP_WORDS) own = lowest_one(left);
+      left &= left - 1u;
+    }
+    u32 bit = thread_index % GROUP_WORDS,
+        word = (stretch * STRETCH_GROUPS + own) * GROUP_WORDS + bit;
+    u32 keys = own < STRETCH_GROUPS ? bits_below(band.bounds.keys, word) : 0u;
+    Cover cover = find_cover(args.plan, band, word, keys);
+    if (cover.by_any != 0u) shared_or(keeping[own], 1u << bit);
+    if (cover.by_all != keys) shared_or(dropping[own], 1u << bit);
+    by_any += count_ones(cover.by_any);
+    by_all += count_ones(cover.by_all);
+  }
+  if (by_any != 0u && args.counts != NONE) {
+    shared_add(totals[0], by_any);
+    shared_add(totals[1], by_all);
+  }
+  barrier();
+
+  u64 summary = args.plan.rows + u64(row) * ROW_BYTES;
+  if (thread_index < STRETCH_GROUPS && keeping[thread_index] != 0u) {
+    u32 kept = by_tile(keeping[thread_index]), dropped = by_tile(dropping[thread_index]);
+    u32 states = (kept & dropped) * PARTIAL | (kept & ~dropped) * FULL;
+    store_u32(states_of(args.plan, u64(row)) + 4u * group, states);
+    summarize(summary, group * TILES_PER_WORD, states);
+  }
+  if (thread_index < 2u && args.counts != NONE) {
+    store_u32(args.counts + 8u * u64(group_index) + 4u * thread_index, totals[thread_index]);
+    atomic_add(summary + (thread_index == 0u ? ROW_LISTED : ROW_COMMON), totals[thread_index]);
   }
 }

@@ -243,8 +243,9 @@ impl Case {
         let layout = shared.bytes().1;
         let mut alone = vec![0; layout.bytes as usize / 8];
         // SAFETY: the mask has this shape, and its arrays are alive.
-        let faults =
-            unsafe { [shared.build(&mask, threads), plan::build(&layout, &mask, &mut alone)] };
+        let faults = unsafe {
+            [shared.build(&shape, &mask, threads).unwrap(), plan::build(&layout, &mask, &mut alone)]
+        };
         assert!(faults == [0; 2] && shared.view() == plan::Plan::new(&layout, &alone));
         shared
     }
