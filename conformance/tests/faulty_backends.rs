@@ -19,6 +19,10 @@ const IGNORES_THE_ROW_MASK: u8 = 3;
 const IGNORES_THE_DIAGONAL: u8 = 4;
 const SCALES_WRONGLY: u8 = 5;
 const PANICS: u8 = 6;
+const SCALES_GRADIENTS_WRONGLY: u8 = 20;
+const SKIPS_DBIAS: u8 = 21;
+const CUTS_A_STRIDE: u8 = 22;
+const MERGES_ONE_PART_TWICE: u8 = 23;
 
 /// The CPU backend under a GPU's name, with one fault.
 struct Faulty<const FAULT: u8>(*mut c_void);
@@ -86,6 +90,17 @@ impl<const FAULT: u8> Backend for Faulty<FAULT> {
             (IGNORES_THE_ROW_MASK, Op::Insert(insert)) => insert.mask.address = 0,
             (IGNORES_THE_DIAGONAL, Op::BuildPlan(build)) => build.mask.flags = 0,
             (SCALES_WRONGLY, Op::Attend(attend)) => attend.scale *= 1.001,
+            (SCALES_GRADIENTS_WRONGLY, Op::AttendBackward(backward)) => {
+                // SAFETY: the operation is being submitted.
+                let mut forward = unsafe { backward.forward()? };
+                forward.scale *= 1.001;
+                backward.forward = &raw const forward as u64;
+                // SAFETY: the caller's promise, and the copy outlives the call.
+                return unsafe { self.forward(*backward) };
+            }
+            (SKIPS_DBIAS, Op::AttendBackward(backward)) => backward.dbias = Tensor::ABSENT,
+            (CUTS_A_STRIDE, Op::Attend(attend)) => attend.v.strides[2] &= 0xf_ffff,
+            (MERGES_ONE_PART_TWICE, Op::Merge(merge)) => merge.b_stats = merge.a_stats,
             (PANICS, Op::Insert(_)) => panic!("the text of the panic"),
             _ => {}
         }
@@ -133,7 +148,11 @@ fn the_suite_catches_each_kind_of_fault() {
     is_caught::<SKIPS_THE_LAST_ROW>("only_unmasked_keys_are_stored", "row 99");
     is_caught::<IGNORES_THE_ROW_MASK>("only_unmasked_keys_are_stored", "new is true");
     is_caught::<IGNORES_THE_DIAGONAL>("small_cases_give_their_known_answers", "the error");
-    is_caught::<SCALES_WRONGLY>("repeat_bit_for_bit", "over 1e-5");
+    is_caught::<SCALES_WRONGLY>("repeat_bit_for_bit", "row [");
+    is_caught::<SCALES_GRADIENTS_WRONGLY>("gradients_repeat_bit_for_bit", "dq: the error");
+    is_caught::<SKIPS_DBIAS>("gradients_repeat_bit_for_bit", "dbias: the error");
+    is_caught::<CUTS_A_STRIDE>("packed_and_paged_tensors_are_reached", "tensor: \"v\", axis: 2");
+    is_caught::<MERGES_ONE_PART_TWICE>("a_huge_bias_loses_no_sum", "the statistics are");
 }
 
 #[test]

@@ -7,8 +7,8 @@ use hashaccel::{Device, Offset};
 use hashaccel_core::DType;
 
 use super::draw::{self, FLOATS, around_tiles, head_sizes};
-use super::solve::{causal, solve_backward};
-use super::{Arrangement, Backward, Dense, GRADIENTS, Problem, Sizes, spoil};
+use super::solve::{causal, line, solve_backward};
+use super::{Arrangement, Backward, Dense, Diagonal, GRADIENTS, Problem, Sizes, spoil};
 use crate::{Outcome, list_cases, same_rows};
 
 list_cases!("attention::backward":
@@ -24,6 +24,7 @@ list_cases!("attention::backward":
         lengths_around_every_tile_size_equal_the_reference,
         every_kind_of_head_size_equals_the_reference,
         scattered_keys_equal_the_reference,
+        many_queries_share_scattered_keys,
         scores_up_to_100_stay_within_the_tolerance,
         long_rows_and_columns_equal_the_reference,
     ]
@@ -145,6 +146,27 @@ fn scattered_keys_equal_the_reference(device: &Device) -> Outcome {
         spoil::bias_and_padding(&mut problem, random);
         solve_all(device, &problem, seed)
     })
+}
+
+/// Each entry has its own diagonal and so its own choice of keys, and dBias sums over the entries.
+fn many_queries_share_scattered_keys(device: &Device) -> Outcome {
+    const KEYS: usize = 1300;
+    let sizes = Sizes { batch: 2, heads: 2, ..Sizes::single(210, KEYS, 4) };
+    for (seed, bias_heads) in (0..).zip([1, 2, 2]) {
+        let random = &mut Rng::with_seed(seed);
+        let mut problem = Problem::normal(sizes, DType::F32, random);
+        problem.bias = Some(Dense::normal([1, bias_heads, 1, KEYS], DType::F32, 1.0, random));
+        problem.mask.causal = true;
+        problem.mask.offset = Some(Diagonal::PerEntry(line(DType::I32, &[1090.0, 700.0])));
+        if seed < 2 {
+            problem.mask.top_k = Some(150);
+        } else {
+            let sparse = |_| draw::one_in(10, random).into();
+            problem.mask.keep = Some(Dense::new([2, 1, 1, KEYS], DType::BOOL, sparse));
+        }
+        solve_all(device, &problem, seed)?;
+    }
+    Ok(())
 }
 
 fn scores_up_to_100_stay_within_the_tolerance(device: &Device) -> Outcome {

@@ -168,14 +168,14 @@ fn draft(batch: usize, nodes: usize, keys: usize, random: &mut Rng) -> Problem {
 
 fn one_plan_follows_a_draft_tree_over_a_growing_cache(device: &Device) -> Outcome {
     let random = &mut Rng::with_seed(1);
-    let problems = [(1, 1, 9), (4, 24, 700), (2, 7, 100), (3, 20, 400), (5, 7, 100)]
+    let problems = [(1, 1, 9), (4, 21, 700), (2, 7, 100), (3, 20, 400), (5, 7, 100)]
         .map(|(batch, nodes, keys)| draft(batch, nodes, keys, random));
     let stage = |problem| Staged::new(problem, device, Place::Device, Arrangement::Packed);
     let mut steps = problems.iter().map(stage).collect::<Outcome<Vec<_>>>()?;
     let too_large = steps.remove(4);
 
     let mut plan =
-        steps[0].plan_with(PlanOptions::new().max_batch(4).max_queries(24).max_keys(700))?;
+        steps[0].plan_with(PlanOptions::new().max_batch(4).max_queries(21).max_keys(700))?;
     let bytes = plan.tiles()?.bytes;
     // Nothing waits between the steps, so each update must keep its place in the queue.
     for step in &steps {

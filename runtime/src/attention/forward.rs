@@ -157,7 +157,8 @@ impl RawAttention<'_> {
     /// Adds an example to the fault of a page out of range, if the host has the table.
     fn with_a_bad_page(&self, error: Error) -> Error {
         let is_page_fault = report(fault::PAGE).as_ref() == Err(&error);
-        let Some((table, _)) = self.pages.filter(|_| is_page_fault) else { return error };
+        let Some((mut table, keys)) = self.pages.filter(|_| is_page_fault) else { return error };
+        (table.shape[3], table.exact) = (keys.div_ceil(self.k.shape[2]), false);
         let (pages, columns) = (self.k.shape[0] as i64, table.distinct_shape()[3] as usize);
         let bad = table.host_integers().enumerate().filter(|(_, page)| !(0..pages).contains(page));
         // Tables are often padded with -1, so another number is the likelier cause.

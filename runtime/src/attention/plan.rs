@@ -4,7 +4,7 @@ use hashaccel_core::op::{BuildPlan, CreatePlan, DestroyPlan};
 use hashaccel_core::{Address, Handle, Mask as Resolved, MaskShape, Result, ensure, error};
 
 use super::Mask;
-use super::scores::{Packed, Scores, check_sizes};
+use super::scores::{Packed, SIZE_LIMIT, Scores, check_sizes};
 use super::sequences::Diagonal;
 use crate::Stream;
 use crate::call::{Call, check_device};
@@ -50,7 +50,8 @@ pub(super) struct Built {
 ///
 /// A plan made with options has room for lengths, offsets and packing in every batch entry. For other
 /// parts it has room only if the first mask has them, with as many heads. An axis of such a part grows
-/// with the batch or the queries if it is as long as they are at first.
+/// with the batch or the queries if it is as long as they are at first. After
+/// [`key_starts`](Mask::key_starts), there is room for a column per query.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct PlanOptions {
@@ -94,7 +95,7 @@ impl PlanOptions {
             keep_batch: grown(first.keep_heads, first.keep_batch, scores.batch, batch),
             keep_queries: grown(first.keep_heads, first.keep_queries, first.queries, queries),
             keep_keys: match mask.key_starts.is_present() {
-                true => first.keep_keys.max(queries),
+                true => first.keep_keys.max(queries.next_multiple_of(8)).min(SIZE_LIMIT - 1),
                 false => grown(first.keep_heads, first.keep_keys, first.keys, keys),
             },
             block_batch: grown(first.block_heads, first.block_batch, scores.batch, batch),
