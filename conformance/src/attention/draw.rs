@@ -60,7 +60,13 @@ pub fn problem_within(queries: usize, keys: usize, random: &mut Rng) -> Problem 
         problem.k = Dense::normal([1, kv_heads, keys, head_size], dtype, 1.0, random);
         problem.v = Dense::normal([1, kv_heads, keys, sizes.value_size], dtype, 1.0, random);
     }
-    problem.mask = mask(&sizes, random);
+    // Parts that are drawn apart often leave no pair, which is a case worth having only now and then.
+    for _ in 0..3 {
+        problem.mask = mask(&sizes, random);
+        if rows(sizes.out()).any(|row| problem.kept(row).len() > 1) {
+            break;
+        }
+    }
     problem.bias = random.bool().then(|| bias(&sizes, dtype, random));
     if problem.bias.is_some() && random.bool() {
         problem.mask.top_k_bias = None;
@@ -103,7 +109,7 @@ fn bias(sizes: &Sizes, dtype: DType, random: &mut Rng) -> Dense {
 
 /// A problem whose queries keep few keys among many, the same for neighbours, which a plan may list.
 pub fn scattered(kind: u64, random: &mut Rng) -> Problem {
-    let (queries, keys) = (pick(random, &[1, 5, 70, 140]), random.usize(1500..2500));
+    let (queries, keys) = (pick(random, &[1, 5, 70, 100]), random.usize(1200..2000));
     let sizes = Sizes { batch: 2, heads: 4, kv_heads: 2, ..Sizes::single(queries, keys, 8) };
     let dtype = FLOATS[kind as usize % 3];
     let mut problem = Problem::normal(sizes, dtype, random);
@@ -193,4 +199,19 @@ pub fn backward(problem: &Problem, random: &mut Rng) -> Backward {
         backward.wanted = backward.wanted.map(|wanted| wanted.filter(|_| random.bool()));
     }
     backward
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn most_problems_have_a_softmax_to_get_wrong() {
+        let has_one = |seed: &u64| {
+            let problem = problem(&mut Rng::with_seed(*seed));
+            rows(problem.sizes.out()).any(|row| problem.row(row).pairs.len() > 1)
+        };
+        let count = (0..100).filter(has_one).count();
+        assert!((80..100).contains(&count), "{count} of 100");
+    }
 }

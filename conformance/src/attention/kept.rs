@@ -71,10 +71,12 @@ impl Problem {
 
         if let Some((k, bias)) = mask.top_k.zip(mask.top_k_bias.as_ref().or(self.bias.as_ref())) {
             // Adding zero turns -0 into +0.
-            let rank = |j| at(bias, i, j) + 0.0;
-            kept.retain(|&j| rank(j) > f64::NEG_INFINITY);
-            kept.sort_unstable_by(|&a, &b| rank(b).total_cmp(&rank(a)).then(b.cmp(&a)));
-            kept.truncate(k);
+            let ranked = kept.iter().map(|&j| (at(bias, i, j) + 0.0, j));
+            let mut ranked: Vec<_> = ranked.filter(|&(rank, _)| rank > f64::NEG_INFINITY).collect();
+            if k < ranked.len() {
+                ranked.select_nth_unstable_by(k, |a, b| b.0.total_cmp(&a.0).then(b.1.cmp(&a.1)));
+            }
+            kept = ranked.into_iter().take(k).map(|(_, j)| j).collect();
             kept.sort_unstable();
         }
         kept
