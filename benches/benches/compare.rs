@@ -7,10 +7,8 @@ mod peers;
 use std::process::ExitCode;
 
 use hashaccel::{Device, DeviceKind};
-use hashaccel_benches::attention::Pattern;
 use hashaccel_benches::tables::Work;
 use hashaccel_benches::{Case, measure};
-use hashaccel_conformance::attention::DType;
 use hashaccel_conformance::{Outcome, Stop};
 use peers::Contender;
 
@@ -33,14 +31,7 @@ fn target(case: &Case, device: &Device) -> Option<f64> {
     match case {
         Case::Table(case) if case.entries < LARGE => Some(1.0),
         Case::Table(case) => Some(if case.work == Work::FindAbsent { 2.0 } else { 3.0 }),
-        Case::Attention(case) => {
-            match (case.dtype == DType::F32, case.pattern == Pattern::Documents) {
-                (true, documents) => Some(if documents { 8.0 } else { 1.3 }),
-                (false, documents) => {
-                    device.label().contains("bf16").then_some(if documents { 10.0 } else { 2.5 })
-                }
-            }
-        }
+        Case::Attention(case) => case.target(device.label().contains("bf16")),
     }
 }
 

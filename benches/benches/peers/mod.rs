@@ -32,7 +32,7 @@ impl Contender {
         match (self, case) {
             (Self::Ours(threads), _) => format!("hashaccel, threads={threads}"),
             (Self::PeerOnHugePages, _) => format!("{} on huge pages", Self::Peer.name(case)),
-            (_, Case::Attention(_)) => "PyTorch".into(),
+            (_, Case::Attention(case)) => case.unmasked().map_or("PyTorch", |_| "dense").into(),
             (_, Case::Table(case)) => {
                 if case.work == Work::Ids { "indexmap" } else { "hashbrown" }.into()
             }
@@ -41,7 +41,8 @@ impl Contender {
 
     /// Says why not, if it cannot run here.
     pub fn is_installed(self, case: &Case) -> Outcome {
-        if matches!((self, case), (Self::Peer, Case::Attention(_))) {
+        if matches!((self, case), (Self::Peer, Case::Attention(case)) if case.unmasked().is_none())
+        {
             pytorch::is_installed()
         } else {
             Ok(())
@@ -53,7 +54,10 @@ impl Contender {
             (Self::Ours(threads), _) => {
                 case.prepare(&Device::open(&format!("{}/threads={threads}", cpu()))?)
             }
-            (_, Case::Attention(case)) => pytorch::prepare(case.problem()),
+            (_, Case::Attention(case)) => match case.unmasked() {
+                Some(dense) => Self::Ours(pytorch::THREADS).prepare(&Case::Attention(dense)),
+                None => pytorch::prepare(case),
+            },
             (Self::PeerOnHugePages, Case::Table(case)) => {
                 Ok(huge_pages::with_huge_pages(|| hash_tables::prepare(*case)))
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hashaccel_benches::Job;
 use hashaccel_benches::attention::Case;
-use hashaccel_conformance::attention::{Dense, Problem, Sizes};
+use hashaccel_conformance::attention::{Dense, GRADIENTS, Problem, Sizes};
 use hashaccel_conformance::{Outcome, Stop};
 use tempfile::TempDir;
 
@@ -14,6 +14,7 @@ pub const THREADS: usize = 2;
 
 struct PyTorch {
     problem: Problem,
+    dout: Option<Dense>,
     child: Child,
     answers: BufReader<ChildStdout>,
     folder: TempDir,
@@ -32,35 +33,38 @@ pub fn is_installed() -> Outcome {
     }
 }
 
-pub fn prepare(problem: Problem) -> Outcome<Box<dyn Job>> {
-    Ok(Box::new(start(problem).map_err(failed)?))
+pub fn prepare(case: &Case) -> Outcome<Box<dyn Job>> {
+    let problem = case.problem();
+    let dout = case.backward(&problem).map(|backward| backward.dout);
+    Ok(Box::new(start(problem, dout).map_err(failed)?))
 }
 
-fn start(problem: Problem) -> io::Result<PyTorch> {
+fn start(problem: Problem, dout: Option<Dense>) -> io::Result<PyTorch> {
     let folder = tempfile::tempdir()?;
     let inputs = [
         ("q", Some(&problem.q)),
         ("k", Some(&problem.k)),
         ("v", Some(&problem.v)),
         ("keep", problem.mask.keep.as_ref()),
+        ("dout", dout.as_ref()),
     ];
     for (name, dense) in inputs.into_iter().filter_map(|(name, dense)| Some((name, dense?))) {
         std::fs::write(folder.path().join(name), bytemuck::cast_slice(&dense.values))?;
     }
-    let Sizes { heads, kv_heads, queries, head_size, .. } = problem.sizes;
+    let Sizes { heads, kv_heads, queries, keys, head_size, .. } = problem.sizes;
     let mut child = Command::new(python())
         .args(["-c", include_str!("pytorch.py")])
         .arg(folder.path())
         .arg(format!("{:?}", problem.q.dtype))
         .args(
-            [heads, kv_heads, queries, head_size, problem.mask.causal as usize, THREADS]
+            [heads, kv_heads, queries, keys, head_size, problem.mask.causal as usize, THREADS]
                 .map(|n| n.to_string()),
         )
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()?;
     let answers = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-    Ok(PyTorch { problem, child, answers, folder })
+    Ok(PyTorch { problem, dout, child, answers, folder })
 }
 
 impl PyTorch {
@@ -69,6 +73,16 @@ impl PyTorch {
         let mut line = String::new();
         self.answers.read_line(&mut line)?;
         line.trim().parse().map_err(|_| io::Error::other("it gave no answer"))
+    }
+
+    /// A result that it has saved.
+    fn load(&self, name: &str, shape: [usize; 4]) -> Outcome<Dense> {
+        let bytes = std::fs::read(self.folder.path().join(name)).map_err(failed)?;
+        Ok(Dense {
+            shape,
+            dtype: self.problem.out_type,
+            values: bytemuck::pod_collect_to_vec(&bytes),
+        })
     }
 }
 
@@ -83,12 +97,12 @@ impl Job for PyTorch {
 
     fn check(&mut self) -> Outcome {
         self.ask("save").map_err(failed)?;
-        let bytes = std::fs::read(self.folder.path().join("out")).map_err(failed)?;
-        let (shape, dtype) = (self.problem.sizes.out(), self.problem.out_type);
-        Case::check(
-            &self.problem,
-            &Dense { shape, dtype, values: bytemuck::pod_collect_to_vec(&bytes) },
-        )
+        if let Some(dout) = &self.dout {
+            let shapes = self.problem.gradient_shapes();
+            let [dq, dk, dv] = [0, 1, 2].map(|at| self.load(GRADIENTS[at], shapes[at]).map(Some));
+            self.problem.check_gradients(dout, &[dq?, dk?, dv?, None, None])?;
+        }
+        Case::check(&self.problem, &self.load("out", self.problem.sizes.out())?)
     }
 }
 

@@ -35,7 +35,7 @@ impl Scoring<'_> {
                 *score = V::load(row.as_ptr().add(lane)).mul(scale);
             }
             if CAPPED && let Some(cap) = self.softcap {
-                let inverse = V::splat(cap.recip().min(f32::MAX));
+                let inverse = V::splat(cap.recip());
                 for (score, slope) in scores.iter_mut().zip(&mut slopes) {
                     let share = tanh(score.mul(inverse));
                     *score = share.mul(V::splat(cap));
