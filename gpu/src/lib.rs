@@ -141,6 +141,13 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
                 let view = plan.view(passes)?;
                 attention::attend(passes, view, plan.reach, op)?;
             }
+            Op::AttendBackward(op) => {
+                let forward = op.forward()?;
+                let mut plan = plan(forward.plan);
+                let view = plan.view(passes)?;
+                attention::attend_backward(passes, view, plan.reach, &forward, op)?;
+            }
+            Op::Merge(op) => attention::merge(passes, op)?,
             other => return Err(other.unsupported()),
         }
     }

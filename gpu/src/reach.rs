@@ -8,7 +8,10 @@ use hashaccel_shaders::plan::TILE;
 pub struct Reach {
     low: i64,
     high: i64,
+    queries: i64,
     keys: i64,
+    /// The positions of packed queries, in all.
+    pub q_rows: u64,
     /// The most key tiles that a window spans for a tile of queries, wherever its diagonal lies.
     window_tiles: u32,
 }
@@ -34,16 +37,28 @@ impl Reach {
         Self {
             low: if has(Mask::LEFT) { least_offset - mask.left as i64 } else { -queries },
             high: if has(Mask::RIGHT) { most_offset + mask.right as i64 } else { keys },
+            queries,
             keys,
+            q_rows: mask.q_rows,
             window_tiles: window_tiles.and_then(|tiles| tiles.try_into().ok()).unwrap_or(u32::MAX),
         }
     }
 
     /// The most key tiles that have work for a tile of queries.
     pub fn tiles(&self, query_tile: u32) -> u32 {
-        let key = |tile: u32, side: i64| (i64::from(tile * TILE) + side).clamp(0, self.keys) as u32;
-        let (first, end) = (key(query_tile, self.low), key(query_tile + 1, self.high));
-        end.div_ceil(TILE).saturating_sub(first / TILE).min(self.window_tiles)
+        self.span(query_tile, 1, [self.low, self.high], self.keys)
+    }
+
+    /// Likewise, the tiles of queries for `count` tiles of keys.
+    pub fn query_tiles(&self, first_key_tile: u32, count: u32) -> u32 {
+        self.span(first_key_tile, count, [-self.high, -self.low], self.queries)
+    }
+
+    fn span(&self, tile: u32, count: u32, [low, high]: [i64; 2], length: i64) -> u32 {
+        let edge = |tile: u32, side: i64| (i64::from(tile * TILE) + side).clamp(0, length) as u32;
+        let (first, end) = (edge(tile, low), edge(tile + count, high));
+        let window_tiles = self.window_tiles.saturating_add(count - 1);
+        end.div_ceil(TILE).saturating_sub(first / TILE).min(window_tiles)
     }
 }
 

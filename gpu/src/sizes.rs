@@ -15,10 +15,16 @@ pub struct Sizes {
     pub segment_groups: u32,
     /// The most workgroups of attention that keep their sums in scratch at once.
     pub attention_groups: u32,
-    /// The key tiles that attention sums from zero together.
+    /// The workgroups that attention tries to reach by splitting its sums, when it has fewer.
+    pub spread_groups: u32,
+    /// The tiles that make another split worth its cost.
+    pub split_tiles: u32,
+    /// The tiles that attention sums from zero together: at most 32.
     pub run_tiles: u32,
     /// The most runs that a workgroup visits in one launch.
     pub runs: u32,
+    /// The most rows of tiles whose lists one workgroup of backward reads.
+    pub surveyed_rows: u32,
     /// The most work of one launch of attention, in tiles times features: 8,192 FLOP each.
     pub attention_work: u64,
 }
@@ -32,8 +38,11 @@ impl Sizes {
         chunk_rows: 4001,
         segment_groups: 5,
         attention_groups: 29,
+        spread_groups: 12,
+        split_tiles: 2,
         run_tiles: 2,
         runs: 3,
+        surveyed_rows: 64,
         attention_work: 16_000,
     };
 
@@ -46,14 +55,18 @@ impl Sizes {
             Speed::Discrete => (1 << 19, MOST_CHUNK_ROWS, 1 << 12, 16, 1 << 24),
             Speed::Large => (1 << 20, MOST_CHUNK_ROWS, 1 << 15, 16, 1 << 27),
         };
-        let (attention_groups, run_tiles) = (2048, 32);
+        // These are the same at every speed, so that attention's bits are too.
+        let (attention_groups, spread_groups, split_tiles, run_tiles) = (2048, 1024, 4, 32);
         Self {
             groups,
             chunk_rows,
             segment_groups,
             attention_groups,
+            spread_groups,
+            split_tiles,
             run_tiles,
             runs,
+            surveyed_rows: if speed == Speed::Software { 1 << 12 } else { 1 << 16 },
             attention_work,
         }
     }

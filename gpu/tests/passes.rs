@@ -1,6 +1,7 @@
 //! What the suite cannot see from above: when the passes allocate, launch, wait and order streams,
 //! and what they do when something fails or a loop is cut. They run on Vulkan, through a spy.
 
+mod attention;
 #[expect(dead_code, reason = "the rest is for the backends' tests")]
 mod launcher;
 mod masks;
@@ -14,10 +15,13 @@ use hashaccel_core::op::{CreateTable, Find, Insert, OnDuplicate, Op, TableKind};
 use hashaccel_core::table::{BUCKET_BYTES, Probe, Table};
 use hashaccel_shaders::table as kernels;
 
+use crate::attention::{
+    backward_skips_the_keys_that_no_list_holds, decoding_reads_each_key_once_in_many_workgroups,
+    every_speed_gives_the_same_bits, launches_follow_the_reach_of_a_mask,
+    launches_grow_with_the_speed, scratch_is_bounded_but_for_a_note_per_query,
+};
 use crate::masks::{
     a_kernel_that_fails_to_load_leaves_the_plan_alone, comparing_segments_is_cut_into_launches,
-    every_speed_gives_the_same_bits, launches_follow_the_reach_of_a_mask,
-    launches_grow_with_the_speed,
 };
 use crate::rig::{Rig, SEEN, Seen};
 
@@ -34,6 +38,9 @@ fn main() -> ExitCode {
         launches_follow_the_reach_of_a_mask,
         launches_grow_with_the_speed,
         every_speed_gives_the_same_bits,
+        backward_skips_the_keys_that_no_list_holds,
+        decoding_reads_each_key_once_in_many_workgroups,
+        scratch_is_bounded_but_for_a_note_per_query,
         comparing_segments_is_cut_into_launches,
         destroyed_readers_are_released_and_still_followed,
         only_a_table_that_may_grow_waits,

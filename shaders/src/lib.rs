@@ -37,6 +37,12 @@ pub static KERNELS: &[&Kernel] = &[
     &plan::FINISH,
     &plan::LISTS,
     &attention::FORWARD,
+    &attention::BACKWARD,
+    &attention::REGROUP,
+    &attention::FINISH,
+    &attention::PREPARE,
+    &attention::TOTAL,
+    &attention::MERGE,
 ];
 
 /// Every variant of every kernel. No other can be made.

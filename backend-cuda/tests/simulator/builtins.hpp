@@ -39,6 +39,7 @@ inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigne
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 extern "C" float fmaf(float, float, float) noexcept;
 extern "C" float exp2f(float) noexcept;
+extern "C" float log2f(float) noexcept;
 
 // The linker defines these around the section, which this byte keeps from being empty.
 __shared__ __attribute__((used)) char no_shared_memory;

@@ -115,6 +115,8 @@ impl Drop for Rig {
 #[derive(Default)]
 pub struct Seen {
     pub allocations: u32,
+    /// Of all those together.
+    pub bytes: u64,
     /// Allocations fail from this many on.
     pub most_allocations: Option<u32>,
     /// The name of a kernel that fails to load, unless it is loaded already.
@@ -154,6 +156,7 @@ impl Launcher for Spy {
             let allowed = seen.most_allocations.is_none_or(|most| seen.allocations < most);
             ensure!(allowed, OutOfMemory, "the test refuses {bytes} bytes");
             seen.allocations += 1;
+            seen.bytes += bytes;
             self.0.allocate(bytes)
         })
     }

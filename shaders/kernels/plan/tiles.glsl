@@ -54,16 +54,3 @@ FN u64 list_place(Plan plan, u64 row, u32 place) {
 
 // The key at a place within a row's list.
 FN u32 listed_key(Plan plan, u64 row, u32 place) { return load_u32(list_place(plan, row, place)); }
-
-// Which of the 32 places from `32 * word` on hold a key that a query keeps.
-FN u32 listed_word(Plan plan, Bounds bounds, u32 entry, u32 head, u32 query, u64 row, Row summary,
-                   u32 word) {
-  u32 kept = bits_below(summary.kept_by_all, word), left = bits_below(summary.listed, word) & ~kept;
-  if (left == 0u) return kept;
-  QueryParts parts = find_parts(plan, entry, head, query);
-  for (; left != 0u; left &= left - 1u) {
-    u32 bit = lowest_one(left);
-    kept |= u32(keeps(plan, bounds, parts, listed_key(plan, row, 32u * word + bit))) << bit;
-  }
-  return kept;
-}

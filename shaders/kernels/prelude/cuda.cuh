@@ -59,6 +59,7 @@ FN void store(u64 at, T value) {
 FN u32 load_u8(u64 at) { return load<unsigned char>(at); }
 FN u32 load_u16(u64 at) { return load<unsigned short>(at); }
 FN u32 load_u32(u64 at) { return load<u32>(at); }
+FN u32 load_half_or_word(u64 at, bool is_word) { return is_word ? load_u32(at) : load_u16(at); }
 FN u64 load_u64(u64 at) { return load<u64>(at); }
 FN u32x2 load_u32x2(u64 at) { return load<u32x2>(at); }
 FN u32x4 load_u32x4(u64 at) { return load<u32x4>(at); }
@@ -90,6 +91,7 @@ FN void atomic_or(u64 at, u32 value) { atomicOr(word_at(at), value); }
 FN void atomic_max(u64 at, u32 value) { atomicMax(word_at(at), value); }
 FN u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCAS(word_at(at), old, value); }
 #define shared_add(place, value) atomicAdd(&(place), value)
+#define shared_max(place, value) atomicMax(&(place), value)
 #define shared_or(place, value) atomicOr(&(place), value)
 
 // Arithmetic
@@ -108,6 +110,7 @@ FN T greater(T a, T b) {
 #define clamp(x, low, high) min(max(x, low), high)
 #define fma fmaf
 #define exp2 exp2f
+#define log2 log2f
 
 FN u32 count_ones(u32 bits) { return __popc(bits); }
 FN u32 lowest_one(u32 bits) { return __ffs(bits) - 1; }

@@ -81,6 +81,7 @@ void atomic_or(u64 at, u32 value) { atomicOr(ToU32(at).value, value); }
 void atomic_max(u64 at, u32 value) { atomicMax(ToU32(at).value, value); }
 u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCompSwap(ToU32(at).value, old, value); }
 #define shared_add(place, value) atomicAdd(place, value)
+#define shared_max(place, value) atomicMax(place, value)
 #define shared_or(place, value) atomicOr(place, value)
 
 // Bytes and halves go through the word that holds them, which lies within their allocation.
@@ -89,6 +90,9 @@ u64 word_holding(u64 at) { return at & ~u64(3); }
 u32 shift_in_word(u64 at) { return 8u * (u32(at) & 3u); }
 u32 load_u8(u64 at) { return (load_u32(word_holding(at)) >> shift_in_word(at)) & 0xffu; }
 u32 load_u16(u64 at) { return (load_u32(word_holding(at)) >> shift_in_word(at)) & 0xffffu; }
+u32 load_half_or_word(u64 at, bool is_word) {
+  return (load_u32(word_holding(at)) >> shift_in_word(at)) & (is_word ? ~0u : 0xffffu);
+}
 
 // Changes only the bits in `mine`, whoever is writing the others.
 void store_bits(u64 word, u32 mine, u32 value) {

@@ -1,0 +1,118 @@
+//! The launches of backward: notes on each query, and then each gradient by itself.
+
+use hashaccel_core::op::{Attend, AttendBackward};
+use hashaccel_core::plan::Layout;
+use hashaccel_core::{Address, DType, Result, Tensor};
+use hashaccel_shaders::attention::{
+    Backward, Call, Prepare, Product, RowNotes, TOTAL_TERMS, Total,
+};
+
+use super::job::{Job, Outline};
+use super::{aligned_type, describe};
+use crate::reach::Reach;
+use crate::stream::{Passes, groups_for};
+
+pub unsafe fn attend_backward(
+    passes: &mut Passes<'_>,
+    plan: Layout,
+    reach: Reach,
+    forward: &Attend,
+    op: &AttendBackward,
+) -> Result<()> {
+    let sizes = passes.device.sizes;
+    let mut jobs = Vec::new();
+    for outline in outlines(forward, op).into_iter().filter(|outline| outline.result.is_present()) {
+        jobs.push(Job::new(outline, forward, plan, reach, sizes)?);
+    }
+
+    // Scratch is the notes, and then room for one gradient at a time.
+    let is_packed = forward.flags & Attend::PACKED_QUERIES != 0;
+    let head_rows = if is_packed { reach.q_rows.max(1) } else { forward.batch * forward.queries };
+    let rows = forward.heads.saturating_mul(head_rows).min(MOST_ROWS);
+    let sink_bytes = if op.dsinks.is_present() { total_bytes(forward.heads, head_rows) } else { 0 };
+    let room_bytes = jobs.iter().map(Job::scratch_bytes).fold(sink_bytes, u64::max);
+    let quads = passes.scratch(16 * rows + room_bytes.min(16 * MOST_ROWS))?;
+    let room = quads + 16 * rows;
+
+    let entry_step = if is_packed { 0 } else { forward.queries };
+    let notes = RowNotes { quads, head_step: head_rows, entry_step };
+    let plane_groups = groups_for(forward.queries);
+    let prepare = Prepare {
+        plan,
+        notes,
+        result: forward.out,
+        dout: op.dout,
+        stats: forward.stats,
+        sinks: forward.sinks,
+        sink_terms: if op.dsinks.is_present() { room } else { 0 },
+        heads: forward.heads as u32,
+        plane_groups: plane_groups as u32,
+        value_size: forward.value_size as u32,
+        reserved: 0,
+    };
+    let call = describe(plan, forward, op.dout);
+    // SAFETY: the caller's promise, and that scratch.
+    unsafe {
+        // Queries past the lengths write no term.
+        passes.zero(room, sink_bytes)?;
+        passes.launch(
+            &[],
+            (forward.batch * forward.heads).saturating_mul(plane_groups),
+            &prepare,
+        )?;
+        if op.dsinks.is_present() {
+            total(passes, room, forward.heads, head_rows, op.dsinks)?;
+        }
+        for job in jobs {
+            let arguments = |sweep| Backward { call: Call { sweep, ..call }, notes };
+            job.run(passes, room, aligned_type(&call), arguments)?;
+        }
+    }
+    Ok(())
+}
+
+/// No device has scratch for this many queries, and sums of their bytes do not overflow.
+const MOST_ROWS: u64 = 1 << 56;
+
+fn outlines(forward: &Attend, op: &AttendBackward) -> [Outline; 4] {
+    let Attend { head_size, value_size, scale: factor, .. } = *forward;
+    [
+        Outline { factor, ..Outline::by_query(Product::Dq, op.dq, forward, head_size) },
+        Outline { factor, ..Outline::by_key(Product::Dk, op.dk, forward, head_size) },
+        Outline::by_key(Product::Dv, op.dv, forward, value_size),
+        Outline {
+            shape: [op.dbias_batch, op.dbias_heads, op.dbias_queries, forward.keys],
+            is_packed: false,
+            ..Outline::by_query(Product::Dbias, op.dbias, forward, 0)
+        },
+    ]
+}
+
+/// The bytes that [`total`] needs, its terms included.
+fn total_bytes(lines: u64, count: u64) -> u64 {
+    let later = match count.div_ceil(TOTAL_TERMS.into()) {
+        1 => 0,
+        pieces => total_bytes(lines, pieces),
+    };
+    lines.saturating_mul(count).saturating_mul(4).saturating_add(later)
+}
+
+/// Adds up each of `lines` lines of `count` terms, level by level. Each level follows the last.
+unsafe fn total(
+    passes: &mut Passes<'_>,
+    terms: Address,
+    lines: u64,
+    count: u64,
+    result: Tensor,
+) -> Result<()> {
+    let (pieces, address) = (count.div_ceil(TOTAL_TERMS.into()), terms + 4 * lines * count);
+    let level =
+        Tensor { address, strides: [pieces as i64, 1, 0, 0], dtype: DType::F32, reserved: 0 };
+    let totals = if pieces == 1 { result } else { level };
+    let arguments = Total { terms, count, totals, pieces: pieces as u32, reserved: 0 };
+    // SAFETY: the caller's promise of `total_bytes`.
+    unsafe {
+        passes.launch(&[], lines * pieces, &arguments)?;
+        if pieces == 1 { Ok(()) } else { total(passes, address, lines, pieces, result) }
+    }
+}

@@ -1,0 +1,103 @@
+//! The launches of attention.
+//!
+//! Each function's safety rules are those of `Backend::submit`, and its `plan` and `reach` are those of
+//! the operation's plan.
+
+mod backward;
+mod job;
+
+pub use backward::attend_backward;
+use hashaccel_core::op::{self, Attend};
+use hashaccel_core::plan::Layout;
+use hashaccel_core::{Result, Tensor};
+use hashaccel_shaders::attention::{Call, Forward, Merge, Product, Scoring, TEAMS};
+use hashaccel_shaders::plan::TILE;
+
+use self::job::{Job, Outline};
+use crate::reach::Reach;
+use crate::stream::Passes;
+
+pub unsafe fn attend(
+    passes: &mut Passes<'_>,
+    plan: Layout,
+    reach: Reach,
+    op: &Attend,
+) -> Result<()> {
+    let call = describe(plan, op, Tensor::ABSENT);
+    let outline = Outline {
+        tile_heads: heads_in_a_tile(&plan, op),
+        stats: op.stats,
+        lse: op.lse,
+        sinks: op.sinks,
+        ..Outline::by_query(Product::Out, op.out, op, op.value_size)
+    };
+    let job = Job::new(outline, op, plan, reach, passes.device.sizes)?;
+    let scratch = passes.scratch(job.scratch_bytes())?;
+    // SAFETY: the caller's promise, and that scratch.
+    unsafe {
+        job.run(passes, scratch, aligned_type(&call), |sweep| Forward {
+            call: Call { sweep, ..call },
+        })
+    }
+}
+
+pub unsafe fn merge(passes: &mut Passes<'_>, op: &op::Merge) -> Result<()> {
+    let op::Merge { a, a_stats, b, b_stats, out: result, stats, lse, .. } = *op;
+    let [batch, heads, queries, value_size] =
+        [op.batch, op.heads, op.queries, op.value_size].map(|size| size as u32);
+    let merge =
+        Merge { a, a_stats, b, b_stats, result, stats, lse, batch, heads, queries, value_size };
+    let rows = op.batch * op.heads * op.queries;
+    // SAFETY: the caller's promise.
+    unsafe { passes.launch(&[], rows.div_ceil(TEAMS.into()), &merge) }
+}
+
+/// A call that lacks only its sweep.
+fn describe(plan: Layout, op: &Attend, dout: Tensor) -> Call {
+    Call {
+        plan,
+        sweep: bytemuck::Zeroable::zeroed(),
+        scoring: Scoring {
+            bias: op.bias.dense,
+            slopes: op.bias.alibi_slopes,
+            heads_per_bias: (op.heads / op.bias.heads.max(1)) as u32,
+            scale: op.scale,
+            softcap: op.softcap,
+            inverse_softcap: if op.softcap == 0.0 { 0.0 } else { op.softcap.recip() },
+        },
+        q: op.q,
+        k: op.k,
+        v: op.v,
+        dout,
+        page_table: op.page_table,
+        faults: op.faults,
+        pages: op.pages,
+        page_size: op.page_size as u32,
+        heads_per_kv: (op.heads / op.kv_heads) as u32,
+        head_size: op.head_size as u32,
+        value_size: op.value_size as u32,
+    }
+}
+
+/// The most heads whose queries all fit in one tile, and that share their keys and their mask.
+fn heads_in_a_tile(plan: &Layout, op: &Attend) -> u64 {
+    let sharing = op.heads / op.kv_heads.max(plan.shape.heads);
+    (1..=u64::from(TILE) / op.queries).rfind(|&heads| sharing.is_multiple_of(heads)).unwrap_or(1)
+}
+
+/// The kernels' constant `ALIGNED`.
+fn aligned_type(call: &Call) -> u32 {
+    let is_aligned = |tensor: Tensor, features: u32| {
+        let [outer @ .., inner] = tensor.strides;
+        tensor.dtype == call.q.dtype
+            && inner == 1
+            && features.is_multiple_of(4)
+            && outer.iter().all(|stride| stride % 4 == 0)
+            && tensor.address.is_multiple_of(4 * tensor.dtype.bytes() as u64)
+    };
+    let all = is_aligned(call.q, call.head_size)
+        && is_aligned(call.k, call.head_size)
+        && is_aligned(call.v, call.value_size)
+        && (!call.dout.is_present() || is_aligned(call.dout, call.value_size));
+    if all { call.q.dtype.0 } else { 0 }
+}
