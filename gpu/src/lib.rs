@@ -148,6 +148,7 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
             Op::CreatePlan(op) => op.plan = into_handle(Mutex::new(Plan::new(passes, op.shape)?)),
             Op::BuildPlan(op) => plan(op.plan).build(passes, op)?,
             Op::CountTiles(op) => plan(op.plan).count_tiles(passes, op)?,
+            Op::MapTiles(op) => plan(op.plan).map_tiles(passes, op)?,
             Op::InspectPlan(op) => plan(op.plan).inspect(passes, op)?,
             Op::Attend(op) => {
                 // Held until all is queued, so that a rebuild follows every launch that reads the plan.
@@ -155,6 +156,13 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
                 let view = plan.view(passes)?;
                 attention::attend(passes, view, plan.reach, op)?;
             }
+            Op::AttendBackward(op) => {
+                let forward = op.forward()?;
+                let mut plan = plan(forward.plan);
+                let view = plan.view(passes)?;
+                attention::attend_backward(passes, view, plan.reach, &forward, op)?;
+            }
+            Op::Merge(op) => attention::merge(passes, op)?,
             other => return Err(other.unsupported()),
         }
     }

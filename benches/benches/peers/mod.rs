@@ -38,7 +38,7 @@ impl Contender {
             (Self::PeerOnHugePages, _) => format!("{} on huge pages", Self::Peer.name(case)),
             (_, Case::Rows(case)) if case.unskewed().is_some() => "uniform keys".into(),
             (_, Case::Rows(_)) => "by hand".into(),
-            (_, Case::Attention(_)) => "PyTorch".into(),
+            (_, Case::Attention(case)) => case.unmasked().map_or("PyTorch", |_| "dense").into(),
             (_, Case::Table(case)) => {
                 if case.work == Work::Ids { "indexmap" } else { "hashbrown" }.into()
             }
@@ -47,7 +47,8 @@ impl Contender {
 
     /// Says why not, if it cannot run here.
     pub fn is_installed(self, case: &Case) -> Outcome {
-        if matches!((self, case), (Self::Peer, Case::Attention(_))) {
+        if matches!((self, case), (Self::Peer, Case::Attention(case)) if case.unmasked().is_none())
+        {
             pytorch::is_installed()
         } else {
             Ok(())
@@ -63,7 +64,10 @@ impl Contender {
                 Some(uniform) => Self::Ours(1).prepare(&Case::Rows(uniform)),
                 None => Ok(rows::prepare(*case, matches!(self, Self::PeerOnHugePages))),
             },
-            (_, Case::Attention(case)) => pytorch::prepare(case.problem()),
+            (_, Case::Attention(case)) => match case.unmasked() {
+                Some(dense) => Self::Ours(pytorch::THREADS).prepare(&Case::Attention(dense)),
+                None => pytorch::prepare(case),
+            },
             (Self::PeerOnHugePages, Case::Table(case)) => {
                 Ok(huge_pages::with_huge_pages(|| hash_tables::prepare(*case)))
             }
