@@ -1,4 +1,4 @@
-//! The C header, and C programs built against `libhashaccel.so` and run on every device present.
+//! The C header, and C and C++ programs built against `libhashaccel.so` and run on every device present.
 
 mod common;
 
@@ -9,8 +9,13 @@ use common::{built, library, trial};
 use hashaccel_conformance::{Outcome, Stop, require, required, targets};
 use libtest_mimic::Arguments;
 
-const PROGRAMS: [&str; 4] =
-    ["examples/orders.c", "tests/interface.c", "tests/tables.c", "tests/attention.c"];
+const PROGRAMS: [&str; 5] = [
+    "examples/orders.c",
+    "tests/interface.c",
+    "tests/tables.c",
+    "tests/attention.c",
+    "tests/interface.cpp",
+];
 
 fn ffi() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../ffi")
@@ -35,21 +40,23 @@ fn run(command: &mut Command, succeeds: bool) -> Outcome<String> {
 /// Builds a program in `folder`, which loads the library from `libraries`.
 fn compile(compiler: &str, source: &str, folder: &Path, libraries: &Path) -> Outcome<Command> {
     let program = folder.join("program");
+    let (compiler, flags) = match source.ends_with(".cpp") {
+        true => (if compiler == "gcc" { "g++" } else { "clang++" }, ["-std=c++17", "-O0"]),
+        false => (compiler, ["-std=c99", "-O2"]),
+    };
     let mut command = Command::new(compiler);
-    command
-        .args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-O2"])
-        .arg(ffi().join(source));
+    command.args(flags).args(["-Wall", "-Wextra", "-Werror", "-pedantic"]).arg(ffi().join(source));
     command.arg("-I").arg(ffi().join("include")).arg("-L").arg(libraries).args([
         "-lhashaccel",
         "-lm",
         "-o",
     ]);
     run(command.arg(&program), true)?;
+    // Cargo makes no file with the library's soname.
+    let (name, library) = (folder.join("libhashaccel.so.1"), libraries.join(library("hashaccel")));
+    std::os::unix::fs::symlink(library, name).unwrap();
     let mut command = Command::new(program);
-    command
-        .current_dir(folder)
-        .env("LD_LIBRARY_PATH", libraries)
-        .env_remove("HASHACCEL_PLUGIN_PATH");
+    command.current_dir(folder).env("LD_LIBRARY_PATH", folder).env_remove("HASHACCEL_PLUGIN_PATH");
     Ok(command)
 }
 
@@ -66,12 +73,6 @@ fn the_header_is_current() -> Outcome {
         "hashaccel.h is stale; run this test with HASHACCEL_WRITE_HEADER=1"
     );
     Ok(())
-}
-
-fn the_header_compiles_as_cpp(compiler: &str) -> Outcome {
-    let flags =
-        ["-x", "c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsyntax-only"];
-    run(Command::new(compiler).args(flags).arg(ffi().join("include/hashaccel.h")), true).map(drop)
 }
 
 fn a_device_vanishes_with_its_plugin_file() -> Outcome {
@@ -105,9 +106,6 @@ fn main() -> ExitCode {
     ];
     let targets = targets(&common::plugins());
     for compiler in ["gcc", "clang"] {
-        trials.push(trial(format!("{compiler} the_header_compiles_as_cpp"), || {
-            the_header_compiles_as_cpp(compiler)
-        }));
         for (target, source) in
             targets.iter().flat_map(|target| PROGRAMS.map(|source| (target, source)))
         {

@@ -1,6 +1,6 @@
 /* Gives each line of some orders its order's id, then lets each line attend to its own order.
  *
- *     cc orders.c -I ../include -L LIB -Wl,-rpath,LIB -lhashaccel -o orders
+ *     cc orders.c $(pkg-config --cflags --libs hashaccel) -o orders
  *     ./orders vulkan
  */
 #include <hashaccel.h>

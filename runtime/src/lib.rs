@@ -75,5 +75,9 @@ mod sealed {
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/tables.md")]
+struct TablesManual;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../docs/attention.md")]
 struct AttentionManual;

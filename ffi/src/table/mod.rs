@@ -38,6 +38,9 @@ const _: () = assert!(
 pub const HASHACCEL_TABLE_FIXED: u32 = 1;
 /// For hashaccel_table_options.flags: `seed` is given. Otherwise the table draws its own.
 pub const HASHACCEL_TABLE_SEEDED: u32 = 2;
+/// For hashaccel_table_options.flags, alone, in hashaccel_table_load: the options give only the kind and
+/// the types to expect, and the rest is as it was saved.
+pub const HASHACCEL_TABLE_AS_SAVED: u32 = 4;
 
 /// For hashaccel_table_reserve_scratch: keys may come as columns, which need room to be packed.
 pub const HASHACCEL_SCRATCH_COLUMNS: u32 = 1;
@@ -137,7 +140,9 @@ plain_data!(
 
 impl hashaccel_table_options {
     fn schema(&self) -> Schema {
-        Schema::new(TableKind(self.kind), self.key_bytes, self.value_bytes)
+        let dtype = |code| if code == 0 { DType::U8 } else { DType(code) };
+        let sizes = Schema::new(TableKind(self.kind), self.key_bytes, self.value_bytes);
+        Schema { key_type: dtype(self.key_dtype), value_type: dtype(self.value_dtype), ..sizes }
     }
 
     fn options(&self) -> Result<TableOptions> {
@@ -151,12 +156,6 @@ impl hashaccel_table_options {
         }
         if let Some(seed) = flagged(self.flags & HASHACCEL_TABLE_SEEDED, self.seed, "seed")? {
             options = options.seed(seed);
-        }
-        if self.key_dtype != 0 {
-            options = options.key_type(DType(self.key_dtype));
-        }
-        if self.value_dtype != 0 {
-            options = options.value_type(DType(self.value_dtype));
         }
         Ok(options)
     }
@@ -206,8 +205,9 @@ pub unsafe extern "C" fn hashaccel_table_load(
     unsafe {
         create(table, || {
             let given = (!options.is_null()).then(|| read(options, "options")).transpose()?;
-            let wanted = given.map(|given| Ok((given.schema(), given.options()?))).transpose()?;
-            let (schema, options) = wanted.unzip();
+            let schema = given.map(|given| given.schema());
+            let options = given.filter(|given| given.flags != HASHACCEL_TABLE_AS_SAVED);
+            let options = options.map(|given| given.options()).transpose()?;
             RawTable::load(stream_of(stream)?, path_of(path)?, schema, options).map(hashaccel_table)
         })
     }

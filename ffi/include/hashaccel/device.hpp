@@ -1,0 +1,144 @@
+// Errors, devices and streams. Include <hashaccel.hpp> for them.
+#ifndef HASHACCEL_DEVICE_HPP
+#define HASHACCEL_DEVICE_HPP
+
+#include <hashaccel.h>
+
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace hashaccel {
+
+class Error : public std::runtime_error {
+ public:
+  Error(hashaccel_status status, const std::string& text) : runtime_error(text), status_(status) {}
+  // Such as HASHACCEL_TABLE_FULL.
+  hashaccel_status status() const noexcept { return status_; }
+
+ private:
+  hashaccel_status status_;
+};
+
+// Throws unless a C call succeeded.
+inline void check(hashaccel_status status) {
+  if (status != HASHACCEL_OK) throw Error(status, hashaccel_last_error());
+}
+
+namespace detail {
+
+// A C struct with its size set, and the defaults for the rest.
+template <class T>
+T sized() {
+  T value{};
+  value.size = sizeof value;
+  return value;
+}
+
+template <auto destroy>
+struct Deleter {
+  template <class T>
+  void operator()(T* handle) const noexcept {
+    destroy(handle);
+  }
+};
+
+template <class T, auto destroy>
+using Owner = std::unique_ptr<T, Deleter<destroy>>;
+
+// Calls a C function whose last argument takes a new handle.
+template <class T, class Function, class... Arguments>
+T* make(Function function, Arguments... arguments) {
+  T* handle = nullptr;
+  check(function(arguments..., &handle));
+  return handle;
+}
+
+}  // namespace detail
+
+// Where a call runs. A Device or a Stream converts into one, which shares it.
+class StreamRef {
+ public:
+  // Waits for the work queued so far, and throws any fault that it raised.
+  void wait() const { check(hashaccel_stream_wait(stream())); }
+  const hashaccel_stream* stream() const noexcept { return stream_.get(); }
+
+ protected:
+  StreamRef() = default;
+  std::shared_ptr<const hashaccel_stream> stream_;
+};
+
+struct DeviceInfo {
+  std::string name, label, plugin;
+  // Why it is absent, or empty if it opened.
+  std::string reason;
+  uint64_t memory;
+  uint32_t kind;
+
+  explicit DeviceInfo(const hashaccel_device_info& info)
+      : name(text(info.name)),
+        label(text(info.label)),
+        plugin(text(info.plugin)),
+        reason(text(info.reason)),
+        memory(info.memory),
+        kind(info.kind) {}
+
+ private:
+  static const char* text(const char* text) { return text ? text : ""; }
+};
+
+inline std::vector<DeviceInfo> devices() {
+  detail::Owner<hashaccel_device_list, hashaccel_device_list_destroy> list(
+      detail::make<hashaccel_device_list>(hashaccel_device_list_create));
+  std::vector<DeviceInfo> all;
+  for (uint64_t at = 0; at < hashaccel_device_list_length(list.get()); ++at) {
+    auto info = detail::sized<hashaccel_device_info>();
+    check(hashaccel_device_list_get(list.get(), at, &info));
+    all.emplace_back(info);
+  }
+  return all;
+}
+
+// An open device, and its default stream.
+class Device : public StreamRef {
+ public:
+  explicit Device(const std::string& name = "auto")
+      : Device(detail::make<hashaccel_device>(hashaccel_device_open, name.c_str())) {}
+  // Takes a C handle over.
+  explicit Device(hashaccel_device* device) : device_(device) {
+    stream_ = {std::shared_ptr<hashaccel_device>(device, hashaccel_device_destroy),
+               hashaccel_device_stream(device)};
+  }
+  Device(Device&&) = default;
+  Device& operator=(Device&&) = default;
+
+  DeviceInfo info() const {
+    auto info = detail::sized<hashaccel_device_info>();
+    check(hashaccel_device_get_info(get(), &info));
+    return DeviceInfo(info);
+  }
+  const hashaccel_device* get() const noexcept { return stream_ ? device_ : nullptr; }
+
+ private:
+  const hashaccel_device* device_;
+};
+
+class Stream : public StreamRef {
+ public:
+  explicit Stream(const Device& device)
+      : Stream(detail::make<hashaccel_stream>(hashaccel_stream_create, device.get())) {}
+  // Takes a C handle over.
+  explicit Stream(hashaccel_stream* stream) {
+    stream_ = std::shared_ptr<hashaccel_stream>(stream, hashaccel_stream_destroy);
+  }
+  Stream(Stream&&) = default;
+  Stream& operator=(Stream&&) = default;
+
+  const hashaccel_stream* get() const noexcept { return stream(); }
+};
+
+}  // namespace hashaccel
+
+#endif  // HASHACCEL_DEVICE_HPP
