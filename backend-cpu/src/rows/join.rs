@@ -66,13 +66,24 @@ struct Pairs<'a, R> {
 impl<R: Number> Pairs<'_, R> {
     /// Writes a pair for each of `rights`, from the next on, but does not count them as done.
     #[inline(always)]
-    fn put(&mut self, left: usize, rights: impl ExactSizeIterator<Item = usize>) {
-        let places = self.done..self.done + rights.len();
-        if let Some(to) = self.left.get_mut(places.clone()) {
+    fn put<N: Number>(&mut self, left: usize, rights: &[N]) {
+        if let Some(to) = self.left.get_mut(self.done..).and_then(|to| to.get_mut(..rights.len())) {
             to.fill(R::new(left));
         }
-        if let Some(to) = self.right.get_mut(places) {
-            to.iter_mut().zip(rights).for_each(|(to, right)| *to = R::new(right));
+        if let Some(to) = self.right.get_mut(self.done..).and_then(|to| to.get_mut(..rights.len()))
+        {
+            to.iter_mut().zip(rights).for_each(|(to, right)| *to = R::new(right.get()));
+        }
+    }
+
+    /// The same without a loop. There is room for them.
+    #[inline(always)]
+    fn put_short<N: Number>(&mut self, left: usize, rights: [N; SHORT_RUN]) {
+        if let Some(to) = self.left.get_mut(self.done..).and_then(<[R]>::first_chunk_mut) {
+            *to = [R::new(left); SHORT_RUN];
+        }
+        if let Some(to) = self.right.get_mut(self.done..).and_then(<[R]>::first_chunk_mut) {
+            *to = rights.map(|right| R::new(right.get()));
         }
     }
 }
@@ -119,19 +130,6 @@ impl<'a, N: Number> Block<'a, N> {
         ends[0].get()..ends[1].get()
     }
 
-    /// The right rows at some places among the members.
-    ///
-    /// # Safety
-    /// The join has members, and no place is past a group's end.
-    #[inline(always)]
-    unsafe fn members(
-        &self,
-        places: Range<usize>,
-    ) -> impl ExactSizeIterator<Item = usize> + use<'a, N> {
-        // SAFETY: the caller's promise.
-        unsafe { input::<N>(self.matches.members, places) }.iter().map(|row| row.get())
-    }
-
     /// Starts to load an array's element for each of the next block's groups.
     #[inline(always)]
     fn prefetch_next(&self, array: u64) {
@@ -172,13 +170,12 @@ impl<'a, N: Number> Block<'a, N> {
             self.prefetch_next(members);
         }
         for row in Bits(self.giving).skip(skip).take(out.len - out.done) {
-            let id = self.ids[row].get();
-            if members == 0 || id == usize::MAX {
-                out.put(self.first + row, [id].into_iter());
-            } else {
+            let right = match self.ids[row].get() {
                 // SAFETY: the group's one place.
-                out.put(self.first + row, unsafe { self.members(id..id + 1) });
-            }
+                id if members != 0 && id != usize::MAX => unsafe { input(members, id..id + 1)[0] },
+                _ => self.ids[row],
+            };
+            out.put(self.first + row, &[right]);
             out.done += 1;
         }
     }
@@ -188,12 +185,15 @@ impl<'a, N: Number> Block<'a, N> {
         // All the runs are found first, so that their members load together. No match is an empty run.
         let (mut runs, mut last_end) = ([(0, 0); BLOCK], 0);
         let longest = if self.has_runs() { usize::MAX } else { 1 };
-        for row in Bits(self.giving).filter(|&row| self.ids[row].get() != usize::MAX) {
+        for row in Bits(self.giving & matched(self.ids)) {
             let run = self.run(self.ids[row].get());
             prefetch(self.matches.members as *const N, run.start);
+            prefetch(self.matches.members as *const N, run.start + SHORT_RUN - 1);
             (runs[row], last_end) = ((run.start, run.len().min(longest)), last_end.max(run.end));
         }
         self.prefetch_next(self.matches.offsets);
+        // SAFETY: those are groups' rows.
+        let members = unsafe { input::<N>(self.matches.members, 0..last_end) };
 
         for row in Bits(self.giving) {
             let ((start, len), left, room) = (runs[row], self.first + row, out.len - out.done);
@@ -202,18 +202,13 @@ impl<'a, N: Number> Block<'a, N> {
                 skip -= pairs;
                 continue;
             }
-            let (start, pairs) = (start + skip, (pairs - skip).min(room));
-            // SAFETY: no place is past the last run's end.
-            unsafe {
-                match len {
-                    _ if room == 0 => return,
-                    0 => out.put(left, [usize::MAX].into_iter()),
-                    // What is written past the run's end, the next pairs overwrite.
-                    ..=SHORT_RUN if room >= SHORT_RUN && start + SHORT_RUN <= last_end => {
-                        out.put(left, self.members(start..start + SHORT_RUN));
-                    }
-                    _ => out.put(left, self.members(start..start + pairs)),
-                }
+            let (rights, pairs) = (&members[start + skip..], (pairs - skip).min(room));
+            match (len, rights.first_chunk()) {
+                _ if room == 0 => return,
+                (0, _) => out.put(left, &[N::NONE]),
+                // What is written past the run's end, the next pairs overwrite.
+                (..=SHORT_RUN, Some(&rights)) if room >= SHORT_RUN => out.put_short(left, rights),
+                _ => out.put(left, &rights[..pairs]),
             }
             (out.done, skip) = (out.done + pairs, 0);
         }

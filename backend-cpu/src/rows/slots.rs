@@ -60,6 +60,9 @@ pub unsafe fn reserve(op: &ReserveSlots) -> Result<()> {
     unsafe { crate::raise(op.faults, faults) };
 
     for round in 1..op.max_probes.min(PLAIN_ROUNDS) {
+        if let Some(cycles) = buckets.survey_if_due(waiting.len()) {
+            waiting.retain(|row| cycles.has(row.start, row.step));
+        }
         plain_round(&mut buckets, &mut waiting, round);
     }
     if op.max_probes > PLAIN_ROUNDS {
@@ -108,14 +111,9 @@ fn convoy_rounds(
         convoys.push(Convoy { start: rows[0].start, step: rows[0].step, next, end });
         next = end;
     }
-    let mut probes = PLAIN_ROUNDS as usize * waiting.len();
     for round in PLAIN_ROUNDS..max_probes {
-        // Looking at every bucket is put off until the probes have cost more.
-        if probes >= buckets.fill.len() / 4 {
-            probes = 0;
-            if let Some(cycles) = OpenCycles::of(buckets) {
-                convoys.retain(|convoy| cycles.has(convoy.start, convoy.step));
-            }
+        if let Some(cycles) = buckets.survey_if_due(convoys.len()) {
+            convoys.retain(|convoy| cycles.has(convoy.start, convoy.step));
         }
         convoys.retain(|&Convoy { start, step, next, end }| {
             next < end && buckets.probe(start, step, round) != start
@@ -123,7 +121,6 @@ fn convoy_rounds(
         if convoys.is_empty() {
             return;
         }
-        probes += convoys.len();
         for (number, convoy) in (0..).zip(&convoys) {
             if buckets.is_open(buckets.probe(convoy.start, convoy.step, round)) {
                 heads.push(Reverse((waiting[convoy.next as usize].row, number)));
@@ -149,6 +146,8 @@ struct Buckets<'a> {
     size: u32,
     rows: usize,
     outputs: [Column; 3],
+    /// The buckets that rows have tried since the last survey, other than their first.
+    probes: usize,
 }
 
 impl Buckets<'_> {
@@ -164,7 +163,18 @@ impl Buckets<'_> {
             size: op.bucket_size,
             rows: op.rows as usize,
             outputs: [Column::new(op.bucket, 4), Column::new(op.slot, 4), placed],
+            probes: 0,
         }
+    }
+
+    /// Counts a round's probes. Looking at every bucket is put off until they have cost more.
+    fn survey_if_due(&mut self, probes: usize) -> Option<OpenCycles> {
+        self.probes += probes;
+        if self.probes <= self.fill.len() / 4 {
+            return None;
+        }
+        self.probes = 0;
+        OpenCycles::of(self)
     }
 
     #[inline(always)]
@@ -232,9 +242,9 @@ impl OpenCycles {
         Some(Self(open))
     }
 
-    /// `step` is under the number of buckets, and not zero.
+    /// `step` is under the number of buckets. With a step of zero, a row has nowhere to go.
     fn has(&self, start: u32, step: u32) -> bool {
-        let modulus = 1 << step.trailing_zeros();
-        self.0[(modulus + start % modulus) as usize]
+        let modulus = step & step.wrapping_neg();
+        step != 0 && self.0[(modulus + start % modulus) as usize]
     }
 }

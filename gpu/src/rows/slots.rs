@@ -10,7 +10,7 @@ use crate::stream::{Grid, Passes, groups_for};
 /// host waits after each window to learn that.
 const MOST_QUEUED_ROUNDS: u32 = 1024;
 
-/// The first window places every row at any ordinary load, and is all that a full table costs.
+/// The first window places every row at any ordinary load.
 const FIRST_WINDOW: u32 = 32;
 const LONGEST_WINDOW: u32 = 256;
 
@@ -22,6 +22,7 @@ pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Resul
     // SAFETY: the caller's promise.
     unsafe {
         reservation.start(passes)?;
+        reservation.survey_if_due(passes)?;
         let mut window = FIRST_WINDOW;
         loop {
             reservation.run_window(passes, window)?;
@@ -54,7 +55,7 @@ struct Reservation<'a> {
     round: u32,
     /// At least the length of the first list.
     waiting: u32,
-    /// At least the buckets that rows have tried since the last survey.
+    /// At least the buckets that rows have tried since the last survey, or are about to.
     probes: u64,
 }
 
@@ -86,7 +87,7 @@ impl<'a> Reservation<'a> {
             soonest,
             round: 0,
             waiting,
-            probes: 0,
+            probes: op.rows,
         })
     }
 
