@@ -27,7 +27,7 @@ pub unsafe fn find(cpu: &Cpu, table: &Table, op: &Find) {
     let job = Lookup { rows, want: Want::Payload, values, missing, masked, found };
     // SAFETY: the caller's promise; each part has rows of its own.
     in_parts(cpu, rows.len, |start, len| unsafe {
-        Finder::new(table).look_up(job.slice(start, len))
+        super::runs::look_up(Finder::new(table), job.slice(start, len))
     });
 }
 

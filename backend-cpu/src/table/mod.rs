@@ -14,6 +14,7 @@ mod insert;
 mod kernel;
 mod reduce;
 pub(crate) mod rows;
+mod runs;
 mod stage;
 mod store;
 #[cfg(test)]

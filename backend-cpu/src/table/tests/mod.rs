@@ -1,6 +1,7 @@
 //! Every path against a model that takes one row at a time.
 
 mod pair;
+mod runs;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
