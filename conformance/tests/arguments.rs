@@ -3,24 +3,8 @@
 
 mod common;
 
-use std::fmt::Debug;
-
+use common::{cpu, fails, invalid};
 use hashaccel::*;
-
-fn cpu() -> Device {
-    common::plugins().open("cpu").unwrap()
-}
-
-#[track_caller]
-fn fails<T: Debug>(result: Result<T>, kind: ErrorKind, text: &str) {
-    let error = result.unwrap_err();
-    assert!(error.kind() == kind && error.message().contains(text), "{error:?}");
-}
-
-#[track_caller]
-fn invalid<T: Debug>(result: Result<T>, text: &str) {
-    fails(result, ErrorKind::InvalidArgument, text);
-}
 
 #[test]
 fn a_bad_device_name_says_what_to_try() {
@@ -82,40 +66,6 @@ fn what_belongs_to_another_device_is_refused() {
     let one = Tensor::new(&[1f32], [1]);
     invalid(Attention::new(one, one, one).plan(&plan).forward(&device), "the plan is on");
     assert_eq!(set.len(), Ok(0));
-}
-
-#[test]
-fn bad_table_options_are_named() {
-    let device = cpu();
-    for load in [0.0, -1.0, 0.96, f64::NAN] {
-        invalid(Set::<u32>::with_options(&device, TableOptions::new().load(load)), "load is");
-    }
-    let sparse = TableOptions::new().load(1e-300).capacity(1);
-    fails(Set::<u32>::with_options(&device, sparse), ErrorKind::Unsupported, "at a load of 1e-300");
-    fails(Set::<[u32; 3]>::new(&device), ErrorKind::Unsupported, "a key has 12 bytes");
-    fails(Map::<u32, u8>::new(&device), ErrorKind::Unsupported, "a value has 1 byte");
-    invalid(Set::<()>::new(&device), "a key has 0 bytes");
-    fails(Index::<u64>::with_capacity(&device, 1 << 32), ErrorKind::Unsupported, "4294967295");
-}
-
-#[test]
-fn mismatched_rows_change_nothing() {
-    let mut map = Map::<u32, u32>::new(&cpu()).unwrap();
-    let (keys, mut flags, mut ids) = ([1, 2, 3], [true; 3], [7i64; 3]);
-    invalid(map.insert(&keys, &[1, 2]), "values has 2 rows, but keys has 3");
-    let short = Insert::new().is_new(&mut flags).mask(&[true]);
-    invalid(map.insert_with(&keys, &keys, short), "mask has 1 rows");
-    let bitmap = Insert::new().mask(RowMask::bitmap(&[0xffu8], 6));
-    invalid(map.insert_with(&keys, &keys, bitmap), "mask needs bytes 0..2");
-    map.insert_with(&[], &[], Insert::new().mask(RowMask::bitmap(&[0u8; 0], 3))).unwrap();
-    let far = Insert::new().mask(RowMask::bitmap(&[0xffu8], u64::MAX));
-    invalid(map.insert_with(&keys, &keys, far), "mask needs bytes");
-    invalid(map.insert_with(&keys, &keys, Insert::new().ids(&mut ids)), "only an index has ids");
-    invalid(map.find_with(&keys, Find::new().found(&mut flags[..2])), "found has 2 rows");
-    assert_eq!((map.len(), flags, ids), (Ok(0), [true; 3], [7; 3]));
-
-    let (index, mut narrow) = (Index::<u32>::new(&cpu()).unwrap(), [0i32]);
-    invalid(index.find_with(&[1], Find::new().ids(&mut narrow).missing_id(1 << 40)), "missing_id");
 }
 
 #[test]

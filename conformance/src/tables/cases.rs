@@ -277,9 +277,9 @@ fn the_export_order_of_one_table_does_not_crowd_another(device: &Device) -> Outc
 }
 
 fn large_batches_equal_the_model(device: &Device) -> Outcome {
-    each(&Shape::MAIN, |shape| {
+    each(&[Shape::map(8, 8), Shape::index(4), Shape::set(4), Shape::index(12)], |shape| {
         let options =
-            if shape.key_bytes == 8 { seeded(10).capacity(500_000).load(0.95) } else { seeded(10) };
+            if shape.key_bytes >= 8 { seeded(10).capacity(500_000).load(0.95) } else { seeded(10) };
         let mut subject = Subject::new(device, shape, options, 10)?;
         let keys = drawn(&mut subject.random, 600_001, 1_000_000);
         subject.insert(Rows::new(&keys))?;

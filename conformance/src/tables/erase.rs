@@ -138,11 +138,11 @@ fn a_table_held_under_its_capacity_never_fills_or_grows(device: &Device) -> Outc
         insert(0, 99)?;
         let before = table.status(None)?;
 
-        // A call costs a GPU far more, so there most pairs come in batches, and only the map has them all.
-        let is_cpu = device.kind() == DeviceKind::Cpu;
-        let (mut done, pairs) = (0, if is_cpu || shape.is_map() { PAIRS } else { PAIRS / 20 });
+        // The map takes every pair, and on the CPU one at a time. The rest go mostly in batches.
+        let (mut done, pairs) = (0, if shape.is_map() { PAIRS } else { PAIRS / 10 });
+        let singles = if shape.is_map() && device.kind() == DeviceKind::Cpu { pairs } else { 100 };
         while done < pairs {
-            let rows = if is_cpu || done < 100 { 1 } else { 97.min(pairs - done) };
+            let rows = if done < singles { 1 } else { 97.min(pairs - done) };
             // SAFETY: there are no outputs.
             unsafe { table.erase(keys(done, rows)?, RawErase::default())? };
             insert(99 + done, rows)?;

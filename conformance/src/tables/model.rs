@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use hashaccel::{DType, OnDuplicate};
-use hashbrown::HashMap;
+use hashbrown::DefaultHashBuilder;
+use indexmap::map::{Entry, IndexMap};
 use smallvec::SmallVec;
 
 use super::shape::Shape;
@@ -14,14 +15,23 @@ type Bytes = SmallVec<[u8; 16]>;
 pub struct Model {
     shape: Shape,
     /// Each key's payload: its value, its id as an `i64`, or no bytes.
-    entries: HashMap<Bytes, Bytes>,
+    entries: IndexMap<Bytes, Bytes, DefaultHashBuilder>,
     /// The ids that were given out, and erased since.
     free: BTreeSet<u64>,
 }
 
+/// What one row of an insert did.
+pub struct Inserted {
+    pub is_new: bool,
+    /// For `Min` and `Max`, whether it added its key or changed its value.
+    pub improves: bool,
+    /// For an index, its key's id.
+    pub id: i64,
+}
+
 impl Model {
     pub fn new(shape: Shape) -> Self {
-        Self { shape, entries: HashMap::new(), free: BTreeSet::new() }
+        Self { shape, entries: IndexMap::default(), free: BTreeSet::new() }
     }
 
     pub fn len(&self) -> u64 {
@@ -32,35 +42,38 @@ impl Model {
         self.entries.get(key).map(|payload| &payload[..])
     }
 
-    /// Every key and its payload, sorted.
+    /// Every key and its payload, in an order that follows from the calls alone.
     pub fn items(&self) -> Vec<(&[u8], &[u8])> {
-        let mut items = Vec::from_iter(self.entries.iter().map(|item| (&item.0[..], &item.1[..])));
-        items.sort_unstable();
-        items
+        self.entries.iter().map(|(key, payload)| (&key[..], &payload[..])).collect()
     }
 
-    /// Says whether the key was new. A row that counts has the value 1.
-    pub fn insert(&mut self, key: &[u8], value: &[u8], rule: OnDuplicate) -> bool {
-        let Some(stored) = self.entries.get_mut(key) else {
-            let id = self.free.pop_first().unwrap_or(self.len()).to_le_bytes();
-            let payload = if self.shape.is_index() { &id } else { value };
-            self.entries.insert(Bytes::from_slice(key), Bytes::from_slice(payload));
-            return true;
+    /// Inserts one row. A row that counts has the value 1.
+    pub fn insert(&mut self, key: &[u8], value: &[u8], rule: OnDuplicate) -> Inserted {
+        let len = self.len();
+        let stored = match self.entries.entry(Bytes::from_slice(key)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let id = self.free.pop_first().unwrap_or(len);
+                let payload = if self.shape.is_index() { &id.to_le_bytes() } else { value };
+                entry.insert(Bytes::from_slice(payload));
+                return Inserted { is_new: true, improves: true, id: id as i64 };
+            }
         };
+        let before = word(stored);
         match rule {
             OnDuplicate::First | OnDuplicate::Any => {}
             OnDuplicate::Last => stored.copy_from_slice(value),
             _ => {
-                let reduced = reduce(self.shape.value_type, rule, word(stored), word(value));
+                let reduced = reduce(self.shape.value_type, rule, before, word(value));
                 stored.copy_from_slice(&reduced.to_le_bytes()[..value.len()]);
             }
         }
-        false
+        Inserted { is_new: false, improves: word(stored) != before, id: before as i64 }
     }
 
     /// Gives the payload that the key had.
     pub fn erase(&mut self, key: &[u8]) -> Option<Bytes> {
-        let payload = self.entries.remove(key)?;
+        let payload = self.entries.swap_remove(key)?;
         self.free.extend(self.shape.is_index().then(|| word(&payload)));
         Some(payload)
     }

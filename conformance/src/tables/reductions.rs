@@ -24,7 +24,7 @@ list_cases!("tables::reductions":
     long [
         large_and_hot_batches_reduce_as_the_model_does,
         colliding_keys_reduce_as_the_model_does,
-        float_sums_are_within_their_bound_and_repeat_bit_for_bit,
+        float_sums_are_within_their_bound_and_keep_their_bits,
     ]
 );
 
@@ -215,7 +215,7 @@ fn refused_rows_sent_again_count_once(device: &Device) -> Outcome {
     })
 }
 
-fn float_sums_are_within_their_bound_and_repeat_bit_for_bit(device: &Device) -> Outcome {
+fn float_sums_are_within_their_bound_and_keep_their_bits(device: &Device) -> Outcome {
     const ROWS: usize = 90_000;
     let shapes = [Shape::numbers(4, DType::F32), Shape::numbers(12, DType::F64)];
     each(&shapes, |shape| {

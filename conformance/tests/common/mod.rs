@@ -3,9 +3,10 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::fmt::Debug;
 use std::path::PathBuf;
 
-use hashaccel::Backends;
+use hashaccel::{Backends, Device, ErrorKind, Result};
 use hashaccel_conformance::{Outcome, Stop};
 use libtest_mimic::{Completion, Trial};
 
@@ -21,6 +22,21 @@ pub fn library(name: &str) -> String {
 /// The plugins alone, whatever Cargo has linked in.
 pub fn plugins() -> Backends {
     Backends::from_plugins([built()])
+}
+
+pub fn cpu() -> Device {
+    plugins().open("cpu").unwrap()
+}
+
+#[track_caller]
+pub fn fails<T: Debug>(result: Result<T>, kind: ErrorKind, text: &str) {
+    let error = result.unwrap_err();
+    assert!(error.kind() == kind && error.message().contains(text), "{error:?}");
+}
+
+#[track_caller]
+pub fn invalid<T: Debug>(result: Result<T>, text: &str) {
+    fails(result, ErrorKind::InvalidArgument, text);
 }
 
 /// A test that may find that it must be skipped.

@@ -5,7 +5,7 @@ use hashaccel::{ErrorKind, OnDuplicate};
 use hashbrown::HashMap;
 
 use super::Subject;
-use crate::guarded::{Guarded, word};
+use crate::guarded::Guarded;
 use crate::tables::arrays::{Arrays, Keys, Mask, flags, raw, same_data, same_flags, same_numbers};
 use crate::tables::model::float_bits;
 use crate::tables::shape::spell;
@@ -80,26 +80,29 @@ impl Subject {
         // The model follows the table's choices where the contract leaves them open.
         let refused = refused.map_or(Ok(vec![false; count]), |array| flags("refused", &array))?;
         let chosen = new.as_ref().filter(|_| is_any).map(|new| flags("new", new)).transpose()?;
-        let taken = || (0..count).filter(|&row| rows.keeps(row) && !refused[row]);
+        let is_taken = |row: usize| rows.keeps(row) && !refused[row];
+        let is_applied = |row: usize| is_taken(row) && chosen.as_ref().is_none_or(|new| new[row]);
         let (mut want_new, mut want_won) = (vec![false; count], vec![false; count]);
-        let mut winners = HashMap::new();
-        for row in taken().filter(|&row| chosen.as_ref().is_none_or(|chosen| chosen[row])) {
-            let before = can_win.then(|| self.model.get(keys[row]).map(word));
-            want_new[row] = self.model.insert(keys[row], value(row), rule);
-            if before.is_some_and(|before| before != self.model.get(keys[row]).map(word)) {
-                winners.insert(keys[row], row);
-            }
+        let (mut want_ids, mut winners) = (vec![-1; count], HashMap::new());
+        for row in (0..count).filter(|&row| is_applied(row)) {
+            let inserted = self.model.insert(keys[row], value(row), rule);
+            (want_new[row], want_ids[row]) = (inserted.is_new, inserted.id);
+            winners.extend((can_win && inserted.improves).then_some((keys[row], row)));
         }
         winners.values().for_each(|&row| want_won[row] = true);
 
-        self.check_refusals(&keys, rows, &refused, is_full)?;
+        // All rows of a key share one fate, and a masked row is not refused.
+        for row in (0..count).filter(|&row| !is_applied(row)) {
+            let (key, refused) = (keys[row], refused[row]);
+            require!(
+                refused == (rows.keeps(row) && self.model.get(key).is_none()),
+                "row {row}, with key {key:02x?}, has refused = {refused}, unlike its key"
+            );
+        }
+        self.check_fullness(&refused, is_full)?;
         same_flags("new", &new, &want_new)?;
         same_flags("won", &won, &want_won)?;
-        if ids.is_some() {
-            let id = |row| self.model.get(keys[row]).filter(|_| rows.keeps(row)).map(word);
-            let want = Vec::from_iter((0..count).map(|row| id(row).map_or(-1, |id| id as i64)));
-            same_numbers("ids", &ids, call.id_bytes, &want)?;
-        }
+        same_numbers("ids", &ids, call.id_bytes, &want_ids)?;
         self.check_size().map(|()| refused)
     }
 
@@ -224,24 +227,12 @@ impl Subject {
         spell(&numbers, shape.value_bytes)
     }
 
-    /// Only a full, fixed table refuses rows, and then all those of a key that it does not hold.
-    fn check_refusals(
-        &self,
-        keys: &[&[u8]],
-        rows: Rows<'_>,
-        refused: &[bool],
-        is_full: bool,
-    ) -> Outcome {
+    /// Only a full, fixed table refuses rows, and it says so.
+    fn check_fullness(&self, refused: &[bool], is_full: bool) -> Outcome {
         require!(
             is_full == refused.contains(&true),
             "TableFull is {is_full}, which the refused rows deny"
         );
-        for (row, (key, &refused)) in keys.iter().zip(refused).enumerate() {
-            require!(
-                refused == (rows.keeps(row) && self.model.get(key).is_none()),
-                "row {row}, with key {key:02x?}, has refused = {refused}, unlike its key"
-            );
-        }
         require!(
             !is_full || self.table.is_fixed() && self.len() >= self.capacity,
             "keys were refused at length {} and capacity {}",
