@@ -132,6 +132,10 @@
 // For hashaccel_table_options.flags: `seed` is given. Otherwise the table draws its own.
 #define HASHACCEL_TABLE_SEEDED 2
 
+// For hashaccel_table_options.flags, alone, in hashaccel_table_load: the options give only the kind and
+// the types to expect, and the rest is as it was saved.
+#define HASHACCEL_TABLE_AS_SAVED 4
+
 // For hashaccel_table_reserve_scratch: keys may come as columns, which need room to be packed.
 #define HASHACCEL_SCRATCH_COLUMNS 1
 

@@ -12,6 +12,7 @@ use crate::call::Access;
 use crate::{Host, Id, Keys, Place, RowMask, Sink, Stream, TableOptions};
 
 /// Row numbers in groups: those of group `g` are `rows[offsets[g]..offsets[g + 1]]`, in order.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Groups<P: Place = Host, I: Id = i64> {
     /// Where each group starts in `rows`, and then where the last one ends.

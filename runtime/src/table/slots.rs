@@ -41,6 +41,7 @@ impl<'a> Buckets<'a> {
 }
 
 /// Where each row was placed.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Slots<P: Place = Host> {
     /// Its bucket, or its start if it was not placed.
