@@ -9,16 +9,11 @@ use super::chunk::{Needs, Rows, Scratch, Standing};
 use super::storage::copy;
 use crate::stream::Passes;
 
-/// A table is tidied each time that erases have had a row for one in this many of its slots.
-const TIDY_SHARE: u64 = 8;
-
 impl Table {
     pub unsafe fn erase(&mut self, passes: &mut Passes<'_>, op: &Erase) -> Result<()> {
         self.users.before_write(passes)?;
-        let layout = &self.storage.layout;
-        let slots = u64::from(layout.buckets()) * u64::from(layout.slots);
         let erased = self.erased.saturating_add(op.rows);
-        let tidies = erased >= slots / TIDY_SHARE;
+        let tidies = erased >= self.erases_per_tidying();
         self.prepare_erasing(passes, tidies)?;
         (self.len.is_exact, self.has_holes, self.erased) = (false, true, erased);
         for rows in Rows::chunks(passes, op.rows) {
@@ -46,6 +41,15 @@ impl Table {
     /// The scratch of tidying: the occupancy, and then the new marks.
     pub(super) fn tidying_bytes(&self) -> u64 {
         self.storage.occupancy_bytes() + (self.storage.records() - self.storage.marks())
+    }
+
+    /// In a fuller table a new key lands farther from home, and a tidying has fewer holes to move keys
+    /// to. This is about an eighth of the slots at the default load, and a sixtieth at the highest.
+    fn erases_per_tidying(&self) -> u64 {
+        let layout = &self.storage.layout;
+        let slots = f64::from(layout.buckets()) * f64::from(layout.slots);
+        let spare = slots - layout.capacity as f64;
+        (spare * (2.0 * spare / slots).sqrt()) as u64
     }
 
     unsafe fn erase_chunk(&self, passes: &mut Passes<'_>, op: &Erase, rows: Rows) -> Result<()> {

@@ -112,8 +112,8 @@ pub fn a_refused_launch_leaves_a_table_that_can_finish_the_job(rig: &Rig) {
 
 pub fn an_erase_without_memory_to_tidy_still_erases(rig: &Rig) {
     let job = Job::map(8, 8, OnDuplicate::FIRST);
-    let table = job.worn_table(rig, 200_000);
-    let mut erase = job.erase(rig, table, &Vec::from_iter(1000..40_000));
+    let table = job.worn_table(rig, 400_000);
+    let mut erase = job.erase(rig, table, &Vec::from_iter(1000..9000));
     // This gets the scratch of a whole chunk.
     let mut absent = job.erase(rig, table, &Vec::from_iter(2000..6001));
     rig.submit(0, Op::Erase(&mut absent)).unwrap();
@@ -123,8 +123,8 @@ pub fn an_erase_without_memory_to_tidy_still_erases(rig: &Rig) {
         SEEN.take().launches.iter().any(|launch| launch.1 == "table_tidy")
     };
     assert!(!tidies(Seen { most_allocations: Some(0), ..Seen::default() }, &mut erase));
-    assert_eq!(contents(rig, table).len(), 900);
+    assert_eq!(contents(rig, table).len(), 966);
     assert!(tidies(Seen::default(), &mut absent));
     assert!(!tidies(Seen::default(), &mut absent));
-    assert_eq!(contents(rig, table).len(), 900);
+    assert_eq!(contents(rig, table).len(), 966);
 }

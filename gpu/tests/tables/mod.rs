@@ -1,5 +1,7 @@
-//! Tables: what a failure leaves, what reserved scratch promises, and how sums round.
+//! Tables: what a failure leaves, what erasing costs, what reserved scratch promises, and how sums
+//! round.
 
+mod churn;
 mod failures;
 mod scratch;
 mod sums;
@@ -21,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         };
     }
     trials![
+        churn::probes_stay_short_at_the_highest_load,
         failures::a_failed_allocation_leaves_keys_values_and_ids_as_they_were,
         failures::a_kernel_that_fails_to_load_leaves_the_table_alone,
         failures::a_refused_launch_leaves_a_table_that_can_finish_the_job,
@@ -79,7 +82,7 @@ impl Job {
         Erase { table, keys, rows, ..Default::default() }
     }
 
-    /// A table that got the numbers under 1500, and then lost every tenth.
+    /// A table that got the numbers under 1500, and then lost every thirtieth.
     fn worn_table(self, rig: &Rig, capacity: u64) -> Handle {
         let table = rig.table(self.create(capacity));
         let insert = self.insert(rig, table, &Vec::from_iter(0..1500));
@@ -88,7 +91,7 @@ impl Job {
             Op::Insert(&mut Insert { on_duplicate: OnDuplicate::FIRST, won: 0, ..insert }),
         )
         .unwrap();
-        let mut erase = self.erase(rig, table, &Vec::from_iter((0..1500).step_by(10)));
+        let mut erase = self.erase(rig, table, &Vec::from_iter((0..1500).step_by(30)));
         rig.submit(0, Op::Erase(&mut erase)).unwrap();
         table
     }
