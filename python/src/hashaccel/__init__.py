@@ -1,0 +1,69 @@
+"""Bulk hash tables, and attention with any mask and bias, on CUDA, Vulkan and the CPU.
+
+Arrays of NumPy, PyTorch, JAX and CuPy go in with no copy, and results are of the kind that came in.
+"""
+
+from ._attention import Gradients, attention, attention_backward, merge
+from ._device import Device, absent_devices, devices
+from ._library import (
+    DamagedSnapshot,
+    DeviceUnavailable,
+    Error,
+    FileError,
+    InvalidArgument,
+    OutOfMemory,
+    TableFull,
+    Unsupported,
+)
+from ._library import version as _version
+from ._mask import Mask, Plan, Tiles
+from ._rows import (
+    Groups,
+    JoinTable,
+    Matches,
+    Slots,
+    group,
+    join,
+    join_count,
+    partition,
+    reserve_slots,
+)
+from ._tables import Index, Inserted, Map, Set, Statistics, load
+
+__version__ = _version()
+
+__all__ = [
+    "DamagedSnapshot",
+    "Device",
+    "DeviceUnavailable",
+    "Error",
+    "FileError",
+    "Gradients",
+    "Groups",
+    "Index",
+    "Inserted",
+    "InvalidArgument",
+    "JoinTable",
+    "Map",
+    "Mask",
+    "Matches",
+    "OutOfMemory",
+    "Plan",
+    "Set",
+    "Slots",
+    "Statistics",
+    "TableFull",
+    "Tiles",
+    "Unsupported",
+    "absent_devices",
+    "attention",
+    "attention_backward",
+    "devices",
+    "group",
+    "join",
+    "join_count",
+    "load",
+    "merge",
+    "partition",
+    "reserve_slots",
+]

@@ -1,0 +1,214 @@
+"""Attention: forward, backward and merge."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from . import _abi as abi
+from ._call import Array, Call
+from ._device import Device
+from ._kinds import is_torch
+from ._library import InvalidArgument, integer, lib, sized
+from ._mask import Mask, Plan, shape_of
+from ._view import NAMES
+
+
+class Gradients(NamedTuple):
+    """Each has its input's shape and type, or is None if that was not given."""
+
+    q: Array
+    k: Array
+    v: Array
+    bias: Array
+    sinks: Array
+
+
+@dataclass(frozen=True)
+class Options:
+    """All of a call but the inputs that have gradients."""
+
+    mask: Mask | Plan | None = None
+    scale: float | None = None
+    softcap: float | None = None
+    alibi: Array = None
+    page_table: Array = None
+    paged_keys: int | None = None
+    deterministic: bool = False
+    device: Device | str | None = None
+
+
+class _Attention(Call):
+    def __init__(self, inputs: tuple[Array, ...], given: Options) -> None:
+        (q, k, v, bias, sinks), mask = inputs, given.mask
+        super().__init__(
+            q, mask.device if isinstance(mask, Plan) and given.device is None else given.device
+        )
+        raw, self.bias, self.options = (
+            sized(abi.attention_inputs),
+            sized(abi.bias),
+            sized(abi.attention_options),
+        )
+        raw.q, raw.k, raw.v = (
+            self.tensor(name, array, "float32")
+            for name, array in zip("qkv", (q, k, v), strict=True)
+        )
+        raw.sinks, raw.page_table = (
+            self.tensor("sinks", sinks, "float32"),
+            self.tensor("page_table", given.page_table, "int64"),
+        )
+        raw.paged_keys = (
+            0 if given.paged_keys is None else integer("paged_keys", given.paged_keys, 1)
+        )
+        self.bias.dense, self.bias.alibi_slopes = (
+            self.tensor("bias", bias, "float32"),
+            self.tensor("alibi", given.alibi, "float32"),
+        )
+        raw.bias, self.inputs, self.is_packed = ctypes.addressof(self.bias), raw, False
+        if isinstance(mask, Plan):
+            raw.plan, self.is_packed = mask._handle.address, mask._is_packed
+        elif isinstance(mask, Mask):
+            self.mask, self.is_packed = mask._raw(self, None), mask.packed_queries is not None
+            raw.mask = ctypes.addressof(self.mask)
+        elif mask is not None:
+            raise InvalidArgument(
+                f"mask is a {type(mask).__name__}; pass a Mask, such as Mask(keep=array), or its plan"
+            )
+        if given.softcap is not None and not ctypes.c_float(given.softcap).value > 0:
+            raise InvalidArgument(f"softcap is {given.softcap}; pass a positive number, or None")
+        self.options.flags = (
+            given.scale is not None
+        ) * abi.ATTENTION_SCALE | given.deterministic * abi.ATTENTION_DETERMINISTIC
+        self.options.scale, self.options.softcap = given.scale or 0, given.softcap or 0
+        if min(raw.q.rank, raw.k.rank, raw.v.rank) < 2:
+            raise InvalidArgument(
+                "q, k and v need 2 to 4 axes, the last of [batch, head, position, feature]"
+            )
+
+
+def forward(
+    inputs: tuple[Array, ...], options: Options, stats: bool, lse: bool = False
+) -> tuple[Array, ...]:
+    """The output, statistics and log-sum-exp of q, k, v, bias and sinks. What is not asked for is None."""
+    call, out = _Attention(inputs, options), sized(abi.attention_outputs)
+    rows, made = shape_of(call.inputs.q)[:-1], [None, None, None]
+    # Positions outside every packed sequence are not written.
+    made[0], out.out = call.new_tensor(
+        (*rows, shape_of(call.inputs.v)[-1]), NAMES[call.inputs.q.dtype], call.is_packed
+    )
+    if stats:
+        made[1], out.stats = call.new_tensor((*rows, 2), "float32", call.is_packed)
+    if lse:
+        made[2], out.lse = call.new_tensor(rows, "float32", call.is_packed)
+    call.run(lib.attention_forward, call.inputs, call.options, out)
+    return tuple(made)
+
+
+def backward(
+    inputs: tuple[Array, ...],
+    options: Options,
+    out: Array,
+    stats: Array,
+    dout: Array,
+    wanted: tuple[bool, ...],
+) -> Gradients:
+    call, attended, raw = (
+        _Attention(inputs, options),
+        sized(abi.attention_outputs),
+        sized(abi.attention_gradients),
+    )
+    attended.out, attended.stats, raw.dout = (
+        call.tensor("out", out),
+        call.tensor("stats", stats),
+        call.tensor("dout", dout),
+    )
+    given, made = (
+        (call.inputs.q, call.inputs.k, call.inputs.v, call.bias.dense, call.inputs.sinks),
+        [],
+    )
+    for name, tensor, is_wanted in zip(Gradients._fields, given, wanted, strict=True):
+        gradient = None
+        if is_wanted and tensor.dtype:
+            # Packed keys, like packed queries, may leave positions unwritten.
+            gradient, field = call.new_tensor(shape_of(tensor), NAMES[tensor.dtype], zeroed=True)
+            setattr(raw, f"d{name}", field)
+        made.append(gradient)
+    call.run(lib.attention_backward, call.inputs, call.options, attended, raw)
+    return Gradients(*made)
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Mask | Plan | None = None,
+    bias: Array = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    *,
+    alibi: Array = None,
+    sinks: Array = None,
+    page_table: Array = None,
+    paged_keys: int | None = None,
+    deterministic: bool = False,
+    return_stats: bool = False,
+    return_lse: bool = False,
+    device: Device | str | None = None,
+) -> Any:
+    """softmax(softcap(scale * q k') + bias) v, over the pairs that the mask keeps.
+
+    Tensors are [batch, head, position, feature], with any strides, and fewer axes name the last ones.
+    `alibi` has a float32 slope per head, and `sinks` a logit. With a `page_table`, K and V are
+    [pages, KV heads, page size, feature].
+
+    The result is the output, followed by the rows' statistics and log-sum-exp if those are asked for. On
+    PyTorch tensors the output is differentiable in q, k, v, bias and sinks.
+    """
+    inputs = (q, k, v, bias, sinks)
+    options = Options(mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device)
+    if any(is_torch(array) and array.requires_grad for array in inputs):
+        from ._autograd import differentiable
+
+        out, stats, lse = differentiable(inputs, options, return_lse)
+    else:
+        out, stats, lse = forward(inputs, options, return_stats, return_lse)
+    extras = [stats] * return_stats + [lse] * return_lse
+    return (out, *extras) if extras else out
+
+
+def attention_backward(
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    stats: Array,
+    dout: Array,
+    *,
+    mask: Mask | Plan | None = None,
+    bias: Array = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    alibi: Array = None,
+    sinks: Array = None,
+    deterministic: bool = False,
+    device: Device | str | None = None,
+) -> Gradients:
+    """The gradients of a call of `attention`, from its output, its statistics and the output's gradient.
+
+    If `out` and `stats` are a merge of that result with others, they are the share of this call's keys.
+    """
+    options = Options(mask, scale, softcap, alibi, deterministic=deterministic, device=device)
+    return backward((q, k, v, bias, sinks), options, out, stats, dout, (True,) * 5)
+
+
+def merge(
+    a: tuple[Array, Array], b: tuple[Array, Array], *, device: Device | str | None = None
+) -> tuple[Array, Array]:
+    """Joins two (output, statistics) of the same queries over disjoint sets of keys. It has no gradient."""
+    call = Call(a[0], device)
+    first, second, out = (sized(abi.attention_outputs) for _ in range(3))
+    first.out, first.stats = call.tensor("a's output", a[0]), call.tensor("a's statistics", a[1])
+    second.out, second.stats = call.tensor("b's output", b[0]), call.tensor("b's statistics", b[1])
+    merged, out.out = call.new_tensor(shape_of(first.out), NAMES[first.out.dtype])
+    stats, out.stats = call.new_tensor(shape_of(first.stats), "float32")
+    call.run(lib.attention_merge, first, second, out)
+    return merged, stats

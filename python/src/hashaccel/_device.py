@@ -1,0 +1,112 @@
+"""Devices, and the streams that calls run on."""
+
+import contextlib
+import ctypes
+import functools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import _abi as abi
+from ._library import Handle, InvalidArgument, check, lib, sized, text
+
+_KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU: "software gpu"}
+
+# Each device's borrowed streams, shared so that any Device's `wait` covers them.
+_borrowed: dict[str, dict[int, Handle]] = {}
+
+
+class Device:
+    """An open device, such as `Device("vulkan")`. Wherever one is taken, so is its name."""
+
+    name: str
+    """Such as "vulkan:0"."""
+    label: str
+    """Its hardware and driver, for people."""
+    kind: str
+    """One of "cpu", "gpu" and "software gpu"."""
+    memory: int
+    """Its bytes, or 0 if that is unknown."""
+
+    def __init__(self, name: str = "auto") -> None:
+        if name.startswith(("auto", "cuda")):
+            _prepare_cuda()
+        self._handle = Handle(lib.device_open, lib.device_destroy, text("device", name.encode()))
+        info = sized(abi.device_info)
+        check(lib.device_get_info(self._handle, ctypes.byref(info)))
+        self.name, self.label = info.name.decode(), info.label.decode()
+        self.kind, self.memory = _KINDS.get(info.kind, "gpu"), info.memory
+        self._stream: int = lib.device_stream(self._handle)
+        self._borrowed = _borrowed.setdefault(self.name, {})
+
+    def wait(self) -> None:
+        """Waits for the calls on GPU arrays, and raises any fault that they met, such as TableFull."""
+        for stream in [self._stream, *self._borrowed.values()]:
+            check(lib.stream_wait(stream))
+
+    def _borrow(self, cuda_stream: int) -> Handle:
+        """The caller's CUDA stream. It is kept, since it has scratch and faults of its own."""
+        if cuda_stream not in self._borrowed:
+            stream = Handle(lib.stream_wrap_cuda, lib.stream_destroy, self._handle, cuda_stream)
+            self._borrowed.setdefault(cuda_stream, stream)
+        return self._borrowed[cuda_stream]
+
+    @functools.cached_property
+    def _memory(self) -> Handle:
+        """All of its memory as one buffer, in which an array's offset is its address."""
+        return Handle(lib.buffer_wrap, lib.buffer_destroy, self._stream, 0, 2**63 - 1)
+
+    def __repr__(self) -> str:
+        return f"Device({self.name!r})"
+
+
+_opened: dict[str, Device] = {}
+
+
+def device_of(device: "Device | str") -> Device:
+    if isinstance(device, Device):
+        return device
+    # PyTorch's devices print as our names.
+    if not isinstance(device, str) and type(device).__module__ != "torch":
+        raise InvalidArgument(
+            f'device is {device!r}; pass a Device, or a name such as "cpu" or "cuda:0"'
+        )
+    name = str(device)
+    if name not in _opened:
+        _opened.setdefault(name, Device(name))
+    return _opened[name]
+
+
+def devices() -> list[Device]:
+    """Every device that opens."""
+    return [device_of(name) for name, reason in _listing() if reason is None]
+
+
+def absent_devices() -> dict[str, str]:
+    """Each backend or device that does not open, with the reason and what to install."""
+    return {name: reason for name, reason in _listing() if reason is not None}
+
+
+def _listing() -> Iterator[tuple[str, str | None]]:
+    _prepare_cuda()
+    listing, info = Handle(lib.device_list_create, lib.device_list_destroy), sized(abi.device_info)
+    for index in range(lib.device_list_length(listing)):
+        check(lib.device_list_get(listing, index, ctypes.byref(info)))
+        yield info.name.decode(), info.reason and info.reason.decode()
+
+
+@functools.cache
+def _prepare_cuda() -> None:
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
+        load_nvrtc()
+
+
+def load_nvrtc() -> None:
+    """Loads PyPI's NVRTC, which is not on the loader's path, so that the backend finds it by name."""
+    for folder in filter(None, sys.path):
+        # In this order the builtins come first, which NVRTC also opens by name.
+        for file in sorted(Path(folder).glob("nvidia/*/lib/libnvrtc*.so.*")):
+            if ".alt." not in file.name:
+                with contextlib.suppress(OSError):
+                    ctypes.CDLL(str(file))

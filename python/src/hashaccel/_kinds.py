@@ -1,0 +1,201 @@
+"""The array libraries: how to read each one's arrays, and to make results of its kind.
+
+None but NumPy is imported here. A library is used only once one of its arrays has come in.
+"""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _arrow, _dlpack
+from ._library import InvalidArgument
+from ._view import TYPES, View, known_type
+
+Shape = tuple[int, ...]
+
+_LEGACY_STREAM = 1
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name if dtype.isnative else dtype.str
+
+
+class Kind:
+    """NumPy. Lists, and other libraries' host arrays, give results of this kind too."""
+
+    id_type = "int64"
+    waits = False
+    """Whether a call must end before its results are handed over."""
+
+    def view(self, name: str, array: Any, packed: bool) -> View:
+        if not isinstance(array, np.ndarray):
+            view = _dlpack.view_of(name, _dlpack.export(array, None))
+            if view.cuda is not None:
+                raise InvalidArgument(
+                    f"{name} is a GPU array of an unknown library; pass one of PyTorch, JAX or CuPy"
+                )
+            return (
+                self.view(name, np.from_dlpack(array), packed) if packed and view.strides else view
+            )
+        dtype, strides = known_type(name, _name_of(array.dtype)), None
+        if not array.flags.c_contiguous:
+            if packed or any(stride % array.itemsize for stride in array.strides):
+                array = array.copy(order="C")
+            else:
+                strides = tuple(stride // array.itemsize for stride in array.strides)
+        view = View(array, array.ctypes.data, dtype, array.shape, strides)
+        if type(array) is not np.ndarray and np.ma.is_masked(array):
+            nulls = np.ma.getmaskarray(array).reshape(len(array), -1).any(axis=1)
+            view.validity = self.view(name, ~nulls, True)
+        return view
+
+    def stream(self, ordinal: int) -> int:
+        """The CUDA stream that its work is on."""
+        return _LEGACY_STREAM
+
+    def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
+        if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
+            raise InvalidArgument(
+                "the result is bfloat16, which NumPy lacks; import ml_dtypes, or pass PyTorch tensors"
+            )
+        return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+
+    def copy(self, array: Any) -> Any:
+        return np.array(array, order="C")
+
+    def result(self, array: Any) -> Any:
+        return array
+
+
+class _Arrow(Kind):
+    def view(self, name: str, array: Any, packed: bool) -> View:
+        columns = _arrow.columns_of(name, array)
+        if len(columns) != 1:
+            raise InvalidArgument(f"{name} has {len(columns)} columns; pass one")
+        return columns[0]
+
+
+class _PyArrow(_Arrow):
+    def result(self, array: Any) -> Any:
+        arrow = sys.modules["pyarrow"]
+        flat = arrow.array(array.reshape(-1))
+        return (
+            flat if array.ndim == 1 else arrow.FixedSizeListArray.from_arrays(flat, array.shape[1])
+        )
+
+
+class _Torch(Kind):
+    def __init__(self) -> None:
+        self.torch: Any = sys.modules["torch"]
+
+    def view(self, name: str, array: Any, packed: bool) -> View:
+        if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
+            raise InvalidArgument(
+                f"{name} is a {array.layout} tensor on {array.device}; pass a dense one on the CPU or CUDA"
+            )
+        array = array.resolve_neg()
+        # The call runs on PyTorch's own stream, so this export, which orders nothing, is enough.
+        return _dlpack.view_of(name, self.torch.to_dlpack(array.contiguous() if packed else array))
+
+    def stream(self, ordinal: int) -> int:
+        return int(self.torch.cuda.current_stream(ordinal).cuda_stream)
+
+    def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
+        make = self.torch.zeros if zeroed else self.torch.empty
+        return make(shape, dtype=getattr(self.torch, dtype), device=like.device)
+
+    def copy(self, array: Any) -> Any:
+        return array.clone(memory_format=self.torch.contiguous_format)
+
+
+class _Jax(Kind):
+    # JAX shows no stream, and takes its arrays to be finished.
+    waits = True
+
+    def __init__(self) -> None:
+        self.jax: Any = sys.modules["jax"]
+
+    @property
+    def id_type(self) -> str:  # type: ignore[override]
+        return "int64" if self.jax.config.jax_enable_x64 else "int32"
+
+    def view(self, name: str, array: Any, packed: bool) -> View:
+        if isinstance(array, self.jax.core.Tracer):
+            raise InvalidArgument(
+                f"{name} is traced by JAX; call hashaccel outside jit, or through jax.pure_callback"
+            )
+        return _dlpack.view_of(name, _dlpack.export(array.block_until_ready(), None))
+
+    def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
+        if TYPES[dtype][1] == 8 and not self.jax.config.jax_enable_x64:
+            raise InvalidArgument(
+                f"the result is {dtype}, which JAX would cut to 32 bits; set jax_enable_x64"
+            )
+        # The call fills this array before JAX has read it. On the host, NumPy spares a compilation.
+        if like.device.platform == "cpu":
+            return self.jax.device_put(np.zeros(shape, dtype), like.device)
+        return self.jax.numpy.zeros(shape, dtype, device=like.device)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+
+class _CuPy(Kind):
+    def __init__(self) -> None:
+        self.cupy: Any = sys.modules["cupy"]
+
+    def view(self, name: str, array: Any, packed: bool) -> View:
+        # -1 asks for no ordering: the call runs on CuPy's own stream.
+        array = self.copy(array) if packed and not array.flags.c_contiguous else array
+        return _dlpack.view_of(name, _dlpack.export(array, -1))
+
+    def stream(self, ordinal: int) -> int:
+        with self.cupy.cuda.Device(ordinal):
+            return int(self.cupy.cuda.get_current_stream().ptr)
+
+    def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
+        with like.device:
+            return self.cupy.zeros(shape, dtype) if zeroed else self.cupy.empty(shape, dtype)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="C")
+
+
+NUMPY = Kind()
+_LIBRARIES = {"torch": _Torch, "jax": _Jax, "jaxlib": _Jax, "cupy": _CuPy, "pyarrow": _PyArrow}
+_kinds: dict[type, Kind | None] = {np.ndarray: NUMPY}
+
+
+def kind_of(array: Any) -> Kind | None:
+    """None for what is no library's array, such as a list."""
+    if type(array) not in _kinds:
+        libraries = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+        library = next((_LIBRARIES[name] for name in libraries if name in _LIBRARIES), None)
+        other = (
+            _Arrow() if _arrow.is_arrow(array) else NUMPY if hasattr(array, "__dlpack__") else None
+        )
+        _kinds[type(array)] = library() if library else other
+    return _kinds[type(array)]
+
+
+def is_torch(array: Any) -> bool:
+    return isinstance(kind_of(array), _Torch)
+
+
+def from_list(name: str, values: Any, dtype: str | None) -> Any:
+    """A NumPy array of Python's numbers. None of them changes, but for the rounding of floats."""
+    try:
+        array = np.array(values, dtype)
+        exact = (
+            array.dtype.kind == "f"
+            or dtype is None
+            or np.array_equal(array, np.array(values, object))
+        )
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InvalidArgument(f"{name} is not an array of {dtype or 'numbers'}: {error}") from None
+    if not exact:
+        raise InvalidArgument(f"{name} has numbers that are not {dtype}")
+    return array
