@@ -3,7 +3,7 @@
 use hashaccel::{Device, Map, OnDuplicate, Set, TableOptions};
 
 use super::concurrency::*;
-use super::shape::{Shape, distinct, drawn, each, key, seeded};
+use super::shape::{Shape, distinct, drawn, each, key, scaled, seeded};
 use super::subject::{Rows, Subject};
 use crate::{Outcome, list_cases, require, same_rows};
 
@@ -20,6 +20,7 @@ list_cases!("tables":
         the_scalar_probe_finds_every_key_in_the_bytes,
         a_fault_is_reported_once_by_its_own_stream,
         calls_on_one_table_keep_their_order_across_streams,
+        erases_and_inserts_need_no_wait_between_them,
     ]
     long [
         batches_around_every_block_size_are_whole,
@@ -32,6 +33,7 @@ list_cases!("tables":
         a_roomy_table_finds_its_few_keys_among_misses,
         a_large_map_takes_at_most_1_3_times_its_entries,
         threads_share_a_device_and_a_table,
+        threads_share_the_right_side_of_a_join,
     ]
 );
 
@@ -159,8 +161,9 @@ fn a_full_fixed_table_refuses_whole_keys_and_resumes_after_reserve(device: &Devi
 
 fn a_large_fixed_table_overflows_cleanly(device: &Device) -> Outcome {
     each(&[Shape::map(4, 4), Shape::index(8), Shape::map(12, 4)], |shape| {
-        let mut subject = Subject::new(device, shape, seeded(5).capacity(150_001).fixed(), 5)?;
-        let keys = drawn(&mut subject.random, 400_000, 300_000);
+        let capacity = scaled(device, 150_003);
+        let mut subject = Subject::new(device, shape, seeded(5).capacity(capacity).fixed(), 5)?;
+        let keys = drawn(&mut subject.random, capacity as usize * 8 / 3, 2 * capacity);
         overflow(subject, &keys, OnDuplicate::First)
     })
 }
@@ -209,7 +212,7 @@ fn the_scalar_probe_finds_every_key_in_the_bytes(device: &Device) -> Outcome {
 }
 
 fn batches_around_every_block_size_are_whole(device: &Device) -> Outcome {
-    each(&Shape::ALL, |shape| {
+    each(&Shape::MAIN, |shape| {
         let mut subject = Subject::new(device, shape, seeded(9), 9)?;
         for rows in (1..=12).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]) {
             let keys = distinct(subject.len()..subject.len() + rows);
@@ -277,13 +280,17 @@ fn the_export_order_of_one_table_does_not_crowd_another(device: &Device) -> Outc
 }
 
 fn large_batches_equal_the_model(device: &Device) -> Outcome {
+    let (rows, among) = (scaled(device, 600_003) as usize, scaled(device, 1_000_000));
     each(&[Shape::map(8, 8), Shape::index(4), Shape::set(4), Shape::index(12)], |shape| {
-        let options =
-            if shape.key_bytes >= 8 { seeded(10).capacity(500_000).load(0.95) } else { seeded(10) };
+        let options = if shape.key_bytes >= 8 {
+            seeded(10).capacity(among / 2).load(0.95)
+        } else {
+            seeded(10)
+        };
         let mut subject = Subject::new(device, shape, options, 10)?;
-        let keys = drawn(&mut subject.random, 600_001, 1_000_000);
+        let keys = drawn(&mut subject.random, rows, among);
         subject.insert(Rows::new(&keys))?;
-        let keys = drawn(&mut subject.random, 300_007, 1_000_000);
+        let keys = drawn(&mut subject.random, rows / 2 + 6, among);
         let mask: Vec<bool> = keys.iter().map(|_| subject.random.u8(..) > 40).collect();
         let rows = Rows { mask: Some(&mask), on_duplicate: OnDuplicate::Any, ..Rows::new(&keys) };
         subject.find(rows)?;

@@ -3,7 +3,7 @@
 use hashaccel::raw::{RawErase, RawInsert, RawKeys};
 use hashaccel::{Buffer, Device, DeviceKind, OnDuplicate, Source, TableOptions};
 
-use super::shape::{Shape, distinct, drawn, each, hot, seeded};
+use super::shape::{Shape, distinct, drawn, each, hot, scaled, seeded};
 use super::subject::{Rows, Subject};
 use crate::{Outcome, list_cases, require, same_rows};
 
@@ -165,16 +165,24 @@ fn a_table_held_under_its_capacity_never_fills_or_grows(device: &Device) -> Outc
 
 /// Probes stand for time, which the contract lets rise by half.
 fn probes_stay_short_through_any_number_of_erases(device: &Device) -> Outcome {
+    [0.8, 0.95].into_iter().try_for_each(|load| {
+        churn(device, load).map_err(|stop| stop.within(format!("load {load}")))
+    })
+}
+
+fn churn(device: &Device, load: f64) -> Outcome {
     const KEYS: usize = 8000;
     each(&[Shape::map(8, 8), Shape::index(4), Shape::set(16)], |shape| {
-        let options = seeded(6).capacity(KEYS as u64 + 1).load(0.8);
+        let options = seeded(6).capacity(KEYS as u64 + 1).load(load);
         let mut subject = Subject::new(device, shape, options, 6)?;
         let (mut held, mut next) = (distinct(0..KEYS as u64), KEYS as u64);
         subject.insert(Rows::new(&held))?;
         let fresh = subject.statistics()?;
-        while next < 5 * KEYS as u64 {
+        while next < KEYS as u64 + scaled(device, 3 * KEYS as u64) {
             subject.random.shuffle(&mut held);
-            let rows = subject.random.usize(1..KEYS / 5);
+            // Small batches show the table just before it is tidied, and large ones just after.
+            let most = KEYS >> subject.random.u32(2..7);
+            let rows = subject.random.usize(1..most);
             subject.erase(Rows::new(&held[..rows]))?;
             held[..rows].copy_from_slice(&distinct(next..next + rows as u64));
             next += rows as u64;

@@ -7,7 +7,7 @@ use hashaccel::{DType, Device, Map, Sink, Source, TableOptions};
 
 use super::cases::overflow;
 use super::model::{float, float_bits};
-use super::shape::{Shape, distinct, drawn, each, hot, key, maybe_mask, seeded, spell};
+use super::shape::{Shape, distinct, drawn, each, hot, key, maybe_mask, scaled, seeded, spell};
 use super::subject::{Rows, Subject};
 use crate::guarded::word;
 use crate::{Outcome, list_cases, require, same_rows};
@@ -92,8 +92,9 @@ fn every_type_reduces_as_the_model_does(device: &Device) -> Outcome {
 }
 
 fn large_and_hot_batches_reduce_as_the_model_does(device: &Device) -> Outcome {
+    let rows = scaled(device, 70_001);
     each(&[Shape::numbers(8, DType::I64), Shape::numbers(12, DType::F32)], |shape| {
-        reduce_batches(Subject::new(device, shape, seeded(4), 4)?, &[100, 60_000], 70_001)
+        reduce_batches(Subject::new(device, shape, seeded(4), 4)?, &[100, rows], rows as usize)
     })
 }
 

@@ -3,7 +3,7 @@
 use hashaccel::{DType, Device, OnDuplicate, TableOptions};
 
 use super::reductions::rules;
-use super::shape::{Shape, drawn, each, maybe_mask, seeded};
+use super::shape::{Shape, drawn, each, maybe_mask, scaled, seeded};
 use super::subject::{Rows, Subject};
 use crate::{Outcome, Stop, list_cases};
 
@@ -40,7 +40,7 @@ fn shapes() -> [Shape; 12] {
 /// Runs `steps` calls on each table, with batches and key ranges of up to about `2^bits`.
 fn run(device: &Device, shapes: &[Shape], options: TableOptions, steps: u64, bits: u32) -> Outcome {
     let times = std::env::var(LENGTH_VARIABLE).ok().and_then(|times| times.parse().ok());
-    let steps = steps.saturating_mul(times.unwrap_or(1));
+    let steps = scaled(device, steps).saturating_mul(times.unwrap_or(1));
     each(shapes, |shape| {
         let mut subject = Subject::new(device, shape, options, steps ^ u64::from(bits) << 16)?;
         for step in 0..steps {
@@ -79,25 +79,25 @@ fn random_call(subject: &mut Subject, bits: u32) -> Outcome {
 }
 
 fn a_short_sequence_equals_the_model(device: &Device) -> Outcome {
-    run(device, &shapes()[..3], seeded(1), 60, 9)
+    run(device, &shapes()[..3], seeded(1), 120, 9)
 }
 
 fn growing_tables_equal_the_model(device: &Device) -> Outcome {
-    run(device, &shapes(), seeded(2), 100, 13)
+    run(device, &shapes(), seeded(2), 150, 13)
 }
 
 fn fixed_tables_equal_the_model(device: &Device) -> Outcome {
-    run(device, &shapes(), seeded(3).capacity(300).fixed(), 60, 11)
+    run(device, &shapes(), seeded(3).capacity(300).fixed(), 90, 11)
 }
 
 /// The table is full, or nearly so, for most of the sequence.
 fn tables_at_the_highest_load_equal_the_model(device: &Device) -> Outcome {
-    run(device, &shapes()[..6], seeded(4).capacity(500).load(0.95).fixed(), 100, 12)?;
-    run(device, &shapes()[3..9], seeded(5).load(0.95), 60, 12)
+    run(device, &shapes()[..6], seeded(4).capacity(500).load(0.95).fixed(), 150, 12)?;
+    run(device, &shapes()[3..9], seeded(5).load(0.95), 90, 12)
 }
 
 fn tables_with_a_constant_hash_equal_the_model(device: &Device) -> Outcome {
     let constant = |hash| TableOptions::new().constant_hash(hash).load(0.95);
-    run(device, &shapes()[..6], constant(0x8000_0000), 80, 9)?;
-    run(device, &shapes()[..6], constant(u64::MAX).capacity(100).fixed(), 60, 9)
+    run(device, &shapes()[..6], constant(0x8000_0000), 120, 9)?;
+    run(device, &shapes()[..6], constant(u64::MAX).capacity(100).fixed(), 90, 9)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use hashaccel::raw::Schema;
-use hashaccel::{DType, TableOptions};
+use hashaccel::{DType, Device, DeviceKind, TableOptions};
 use hashaccel_core::op::TableKind;
 
 use crate::Outcome;
@@ -152,6 +152,11 @@ pub fn spell(numbers: &[u64], width: usize) -> Vec<u8> {
 
 pub fn each(shapes: &[Shape], mut check: impl FnMut(Shape) -> Outcome) -> Outcome {
     shapes.iter().try_for_each(|&shape| check(shape).map_err(|stop| stop.within(shape)))
+}
+
+/// An amount of work, or a third of it on a software GPU, where it takes several times as long.
+pub fn scaled(device: &Device, amount: u64) -> u64 {
+    if device.kind() == DeviceKind::SoftwareGpu { amount / 3 } else { amount }
 }
 
 /// The suite names its seeds, so that a failure repeats.
