@@ -1,4 +1,4 @@
-//! What the host knows of a mask without waiting for the device: how far its rows can reach.
+//! What the host knows of a mask without waiting for the device: how far its rows and columns can reach.
 
 use hashaccel_core::{Mask, MaskShape};
 use hashaccel_shaders::plan::TILE;
@@ -64,6 +64,8 @@ impl Reach {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use bytemuck::Zeroable;
     use hashaccel_core::plan::Bounds;
     use hashaccel_core::{DType, Tensor};
@@ -72,7 +74,7 @@ mod tests {
 
     /// Tries every mix of these sides, offsets and lengths against core's definition.
     #[test]
-    fn no_row_has_more_tiles_than_its_reach() {
+    fn no_row_or_column_has_more_tiles_than_its_reach() {
         const SIDES: [u64; 6] = [0, 1, 2, 64, 130, (1 << 61) - 1];
         const OFFSETS: [i64; 7] = [i64::MIN, -200, -1, 0, 63, 300, i64::MAX];
         const LENGTHS: [i64; 3] = [1, 200, 330];
@@ -99,12 +101,21 @@ mod tests {
             // SAFETY: each part is one integer on the host.
             let (bounds, ..) = unsafe { Bounds::new(&mask, &shape, 0) };
             let (reach, size) = (Reach::new(&mask, &shape), TILE as usize);
+            let mut first_rows = BTreeMap::new();
             for tile in 0..bounds.queries.div_ceil(TILE) {
                 let first = tile as usize * size;
                 let keys = bounds.keys_of(first..(first + size).min(bounds.queries as usize));
-                let tiles =
-                    if keys.is_empty() { 0 } else { keys.end.div_ceil(size) - keys.start / size };
-                assert!(tiles <= reach.tiles(tile) as usize, "tile {tile} of {mask:?}");
+                let end = if keys.is_empty() { 0 } else { keys.end.div_ceil(size) };
+                let columns = (keys.start / size) as u32..end as u32;
+                assert!(columns.len() <= reach.tiles(tile) as usize, "tile {tile} of {mask:?}");
+                for column in columns {
+                    for count in [1, 4] {
+                        let group = column - column % count;
+                        let first = *first_rows.entry((group, count)).or_insert(tile);
+                        let most = reach.query_tiles(group, count);
+                        assert!(tile - first < most, "column {column} of {mask:?}");
+                    }
+                }
             }
         }
     }

@@ -66,7 +66,7 @@ impl Sizes {
             split_tiles,
             run_tiles,
             runs,
-            surveyed_rows: if speed == Speed::Software { 1 << 12 } else { 1 << 16 },
+            surveyed_rows: if speed == Speed::Software { 1 << 11 } else { 1 << 16 },
             attention_work,
         }
     }

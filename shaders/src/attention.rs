@@ -37,7 +37,7 @@ pub const REGROUPING_BYTES: u32 = 16 + 4 * TILE;
 
 /// What a sweep makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Product {
+pub enum Target {
     /// The output.
     Out,
     /// The gradient of Q.
@@ -67,8 +67,8 @@ shared! {
         flags: Address,
         /// Scratch, [`REGROUPING_BYTES`] per tile of the grid, or zero if keys stay in their places.
         regrouping: Address,
-        /// A [`Product`].
-        result: u32,
+        /// A [`Target`].
+        target: u32,
         /// The tiles along the heads.
         heads: u32,
         /// The tiles along the queries.
@@ -292,10 +292,10 @@ fn declarations(text: &mut String) {
         TOTAL_TERMS: u32 = TOTAL_TERMS;
         REGROUPING_BYTES: u32 = REGROUPING_BYTES;
         PAGE_FAULT: u32 = fault::PAGE;
-        OUT: u32 = Product::Out;
-        DQ: u32 = Product::Dq;
-        DK: u32 = Product::Dk;
-        DV: u32 = Product::Dv;
-        DBIAS: u32 = Product::Dbias;
+        OUT: u32 = Target::Out;
+        DQ: u32 = Target::Dq;
+        DK: u32 = Target::Dk;
+        DV: u32 = Target::Dv;
+        DBIAS: u32 = Target::Dbias;
     };
 }

@@ -3,11 +3,9 @@
 use hashaccel_core::op::{Attend, AttendBackward};
 use hashaccel_core::plan::Layout;
 use hashaccel_core::{Address, DType, Result, Tensor};
-use hashaccel_shaders::attention::{
-    Backward, Call, Prepare, Product, RowNotes, TOTAL_TERMS, Total,
-};
+use hashaccel_shaders::attention::{Backward, Call, Prepare, RowNotes, TOTAL_TERMS, Target, Total};
 
-use super::job::{Job, Outline};
+use super::job::{Job, Outline, find_scratch};
 use super::{aligned_type, describe};
 use crate::reach::Reach;
 use crate::stream::{Passes, groups_for};
@@ -30,8 +28,7 @@ pub unsafe fn attend_backward(
     let head_rows = if is_packed { reach.q_rows.max(1) } else { forward.batch * forward.queries };
     let rows = forward.heads.saturating_mul(head_rows).min(MOST_ROWS);
     let sink_bytes = if op.dsinks.is_present() { total_bytes(forward.heads, head_rows) } else { 0 };
-    let room_bytes = jobs.iter().map(Job::scratch_bytes).fold(sink_bytes, u64::max);
-    let quads = passes.scratch(16 * rows + room_bytes.min(16 * MOST_ROWS))?;
+    let quads = find_scratch(passes, 16 * rows, sink_bytes.min(16 * MOST_ROWS), &mut jobs)?;
     let room = quads + 16 * rows;
 
     let entry_step = if is_packed { 0 } else { forward.queries };
@@ -77,13 +74,13 @@ const MOST_ROWS: u64 = 1 << 56;
 fn outlines(forward: &Attend, op: &AttendBackward) -> [Outline; 4] {
     let Attend { head_size, value_size, scale: factor, .. } = *forward;
     [
-        Outline { factor, ..Outline::by_query(Product::Dq, op.dq, forward, head_size) },
-        Outline { factor, ..Outline::by_key(Product::Dk, op.dk, forward, head_size) },
-        Outline::by_key(Product::Dv, op.dv, forward, value_size),
+        Outline { factor, ..Outline::by_query(Target::Dq, op.dq, forward, head_size) },
+        Outline { factor, ..Outline::by_key(Target::Dk, op.dk, forward, head_size) },
+        Outline::by_key(Target::Dv, op.dv, forward, value_size),
         Outline {
             shape: [op.dbias_batch, op.dbias_heads, op.dbias_queries, forward.keys],
             is_packed: false,
-            ..Outline::by_query(Product::Dbias, op.dbias, forward, 0)
+            ..Outline::by_query(Target::Dbias, op.dbias, forward, 0)
         },
     ]
 }
@@ -97,7 +94,7 @@ fn total_bytes(lines: u64, count: u64) -> u64 {
     lines.saturating_mul(count).saturating_mul(4).saturating_add(later)
 }
 
-/// Adds up each of `lines` lines of `count` terms, level by level. Each level follows the last.
+/// Adds up each of `lines` lines of `count` terms, level by level. Each level's sums are put after its terms.
 unsafe fn total(
     passes: &mut Passes<'_>,
     terms: Address,

@@ -9,10 +9,10 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 use hashaccel_core::op::Attend;
 use hashaccel_core::plan::{Layout, TILES_PER_WORD};
-use hashaccel_core::{Address, Result, Tensor, ensure};
+use hashaccel_core::{Address, ErrorKind, Result, Tensor, ensure};
 use hashaccel_shaders::Arguments;
 use hashaccel_shaders::attention::{
-    Finish, LANES, MOST_QUADS, Product, QUADS, REGROUPING_BYTES, Regroup, Sweep, TEAMS,
+    Finish, LANES, MOST_QUADS, QUADS, REGROUPING_BYTES, Regroup, Sweep, TEAMS, Target,
 };
 use hashaccel_shaders::plan::TILE;
 
@@ -32,7 +32,7 @@ const MOST_SPLITS: u64 = 256;
 /// A result.
 #[derive(Clone, Copy)]
 pub struct Outline {
-    pub product: Product,
+    pub target: Target,
     pub result: Tensor,
     /// Its entries, heads, positions and features. It is summed over what those broadcast to.
     pub shape: [u64; 4],
@@ -48,9 +48,9 @@ pub struct Outline {
 
 impl Outline {
     /// One with a row for each query.
-    pub fn by_query(product: Product, result: Tensor, op: &Attend, features: u64) -> Self {
+    pub fn by_query(target: Target, result: Tensor, op: &Attend, features: u64) -> Self {
         Self {
-            product,
+            target,
             result,
             shape: [op.batch, op.heads, op.queries, features],
             is_packed: op.flags & Attend::PACKED_QUERIES != 0,
@@ -63,17 +63,17 @@ impl Outline {
     }
 
     /// One with a row for each key.
-    pub fn by_key(product: Product, result: Tensor, op: &Attend, features: u64) -> Self {
+    pub fn by_key(target: Target, result: Tensor, op: &Attend, features: u64) -> Self {
         Self {
             shape: [op.batch, op.kv_heads, op.keys, features],
             is_packed: op.flags & Attend::PACKED_KEYS != 0,
-            ..Self::by_query(product, result, op, features)
+            ..Self::by_query(target, result, op, features)
         }
     }
 }
 
 pub struct Job {
-    product: Product,
+    target: Target,
     /// All that every grid has in common, with `quads` for the widest slice of features.
     finish: Finish,
     reach: Reach,
@@ -95,17 +95,17 @@ impl Job {
         reach: Reach,
         sizes: Sizes,
     ) -> Result<Self> {
-        let (product, finish) = (outline.product, lay_out(&outline, op, plan));
+        let (target, finish) = (outline.target, lay_out(&outline, op, plan));
         let Sweep { heads, query_tiles, key_tiles, plan_heads, plan_entries, quads, .. } =
             finish.sweep;
         let tiles = [heads, query_tiles, key_tiles].map(u64::from);
         let tiles = tiles.into_iter().fold(outline.shape[0], u64::saturating_mul);
 
         let summed = u64::from(4 * LANES * thread_quads(quads));
-        let features = match product {
-            Product::Out | Product::Dv => op.head_size + summed,
-            Product::Dq | Product::Dk => op.head_size + op.value_size + summed,
-            Product::Dbias => op.head_size + op.value_size,
+        let features = match target {
+            Target::Out | Target::Dv => op.head_size + summed,
+            Target::Dq | Target::Dk => op.head_size + op.value_size + summed,
+            Target::Dbias => op.head_size + op.value_size,
         };
         let launch_steps = sizes.attention_work / (features + SOFTMAX_FEATURES);
         let surveyed_rows =
@@ -115,7 +115,7 @@ impl Job {
             && query_tiles == 1
             && surveyed_rows <= sizes.surveyed_rows.into();
         let mut job =
-            Self { product, finish, reach, sizes, tiles, grid_tiles: 0, launch_steps, regroups };
+            Self { target, finish, reach, sizes, tiles, grid_tiles: 0, launch_steps, regroups };
 
         let steps = job.most_steps(0..tiles).max(1);
         ensure!(
@@ -132,6 +132,7 @@ impl Job {
         job.grid_tiles = (groups / splits).clamp(1, tiles);
         job.finish.sweep.splits = splits as u32;
         job.finish.sweep.run_steps = sizes.run_tiles;
+        // Each team that shares a row takes about two of its parts, or more.
         job.finish.ways = (splits as u32 * finish.summed_rows / 2).next_power_of_two().min(TEAMS);
         Ok(job)
     }
@@ -144,7 +145,7 @@ impl Job {
             .map(|bytes| self.grid_tiles * u64::from(bytes))
     }
 
-    pub fn scratch_bytes(&self) -> u64 {
+    fn scratch_bytes(&self) -> u64 {
         self.sections().iter().sum()
     }
 
@@ -157,8 +158,8 @@ impl Job {
             let places = tiles.clone().take(period as usize).map(|tile| tile % u64::from(period));
             u64::from(places.map(|place| steps_of(place as u32)).max().unwrap_or(0))
         };
-        summed.saturating_mul(match self.product {
-            Product::Out | Product::Dq => {
+        summed.saturating_mul(match self.target {
+            Target::Out | Target::Dq => {
                 longest(query_tiles, &|place| self.reach.tiles(query_tiles - 1 - place))
             }
             _ if query_tiles > 1 => 1,
@@ -174,7 +175,7 @@ impl Job {
     }
 
     /// # Safety
-    /// `scratch` has [`Self::scratch_bytes`], and `arguments` are for the call that this was made from.
+    /// `scratch` is the room from [`find_scratch`], and `arguments` are for the call that this was made from.
     pub unsafe fn run<A: Arguments>(
         &self,
         passes: &mut Passes<'_>,
@@ -188,8 +189,7 @@ impl Job {
             if bytes == 0 { 0 } else { next - bytes }
         });
         let mut sweep = Sweep { regrouping, sums, parts, flags, ..finish.sweep };
-        let features =
-            if self.product == Product::Dbias { 4 * sweep.quads } else { finish.features };
+        let features = if self.target == Target::Dbias { 4 * sweep.quads } else { finish.features };
         let rows = sweep.rows / finish.summed_rows;
 
         for first_feature in (0..features).step_by(MOST_FEATURES as usize) {
@@ -228,6 +228,28 @@ impl Job {
     }
 }
 
+/// Scratch of `fixed` bytes, and after them room for any one of the jobs, of at least `least_room`.
+/// Short of memory, the jobs take smaller grids, which changes no bit of their results.
+pub fn find_scratch(
+    passes: &mut Passes<'_>,
+    fixed: u64,
+    least_room: u64,
+    jobs: &mut [Job],
+) -> Result<Address> {
+    loop {
+        let largest = jobs.iter_mut().max_by_key(|job| job.scratch_bytes());
+        let room = largest.as_ref().map_or(0, |job| job.scratch_bytes());
+        match (passes.scratch(fixed + room.max(least_room)), largest) {
+            (Err(error), Some(job))
+                if error.kind() == ErrorKind::OutOfMemory && job.grid_tiles > 1 =>
+            {
+                job.grid_tiles /= 2
+            }
+            (scratch, _) => return scratch,
+        }
+    }
+}
+
 /// The kernels' constant `QUADS`, for rows of this many.
 fn thread_quads(quads: u32) -> u32 {
     QUADS.into_iter().find(|each| quads <= each * LANES).unwrap_or(MOST_QUADS)
@@ -235,19 +257,19 @@ fn thread_quads(quads: u32) -> u32 {
 
 /// How a result is cut into tiles, and what each is summed over.
 fn lay_out(outline: &Outline, op: &Attend, plan: Layout) -> Finish {
-    let Outline { product, result, is_packed, factor, stats, lse, sinks, .. } = *outline;
+    let Outline { target, result, is_packed, factor, stats, lse, sinks, .. } = *outline;
     let [entries, heads, positions, features] = outline.shape.map(|size| size as u32);
     let tile_heads = outline.tile_heads as u32;
-    let (query_tiles, key_tiles, rows, width) = match product {
-        Product::Out | Product::Dq => (plan.query_tiles, 1, positions * tile_heads, MOST_FEATURES),
-        Product::Dk | Product::Dv => (1, plan.key_tiles, positions, MOST_FEATURES),
-        Product::Dbias => (positions.div_ceil(TILE), plan.key_tiles, op.queries as u32, TILE),
+    let (query_tiles, key_tiles, rows, width) = match target {
+        Target::Out | Target::Dq => (plan.query_tiles, 1, positions * tile_heads, MOST_FEATURES),
+        Target::Dk | Target::Dv => (1, plan.key_tiles, positions, MOST_FEATURES),
+        Target::Dbias => (positions.div_ceil(TILE), plan.key_tiles, op.queries as u32, TILE),
     };
     let rows = rows.min(TILE).next_multiple_of(4);
     let (summed_heads, summed_entries) = (op.heads as u32 / heads, op.batch as u32 / entries);
     let heads_per_plan = (op.heads / plan.shape.heads) as u32;
     let sweep = Sweep {
-        result: product as u32,
+        target: target as u32,
         heads: heads / tile_heads,
         query_tiles,
         key_tiles,
@@ -261,7 +283,7 @@ fn lay_out(outline: &Outline, op: &Attend, plan: Layout) -> Finish {
         quads: features.min(width).div_ceil(4),
         ..Sweep::zeroed()
     };
-    let sums_queries = product == Product::Dbias && u64::from(positions) < op.queries;
+    let sums_queries = target == Target::Dbias && u64::from(positions) < op.queries;
     Finish {
         plan,
         sweep,

@@ -10,10 +10,10 @@ pub use backward::attend_backward;
 use hashaccel_core::op::{self, Attend};
 use hashaccel_core::plan::Layout;
 use hashaccel_core::{Result, Tensor};
-use hashaccel_shaders::attention::{Call, Forward, Merge, Product, Scoring, TEAMS};
+use hashaccel_shaders::attention::{Call, Forward, Merge, Scoring, TEAMS, Target};
 use hashaccel_shaders::plan::TILE;
 
-use self::job::{Job, Outline};
+use self::job::{Job, Outline, find_scratch};
 use crate::reach::Reach;
 use crate::stream::Passes;
 
@@ -29,10 +29,10 @@ pub unsafe fn attend(
         stats: op.stats,
         lse: op.lse,
         sinks: op.sinks,
-        ..Outline::by_query(Product::Out, op.out, op, op.value_size)
+        ..Outline::by_query(Target::Out, op.out, op, op.value_size)
     };
-    let job = Job::new(outline, op, plan, reach, passes.device.sizes)?;
-    let scratch = passes.scratch(job.scratch_bytes())?;
+    let mut job = Job::new(outline, op, plan, reach, passes.device.sizes)?;
+    let scratch = find_scratch(passes, 0, 0, std::slice::from_mut(&mut job))?;
     // SAFETY: the caller's promise, and that scratch.
     unsafe {
         job.run(passes, scratch, aligned_type(&call), |sweep| Forward {

@@ -65,7 +65,7 @@ pub fn scratch_is_bounded_but_for_a_note_per_query(_: &Rig) {
 }
 
 /// The queries keep two of every three key tiles. Their rows are so many that the keys are hardly
-/// split, which leaves several runs, spread over several passes or one.
+/// split, which leaves several runs, spread over several passes or one. Their sums take 1.5 MB.
 pub fn every_speed_gives_the_same_bits(_: &Rig) {
     const KEYS: u64 = 64 * 200;
     let ids: Vec<u32> = (0..KEYS).map(|key| (key / 64 % 3 == 1).into()).collect();
@@ -76,7 +76,9 @@ pub fn every_speed_gives_the_same_bits(_: &Rig) {
 
     // Only the first two of these queries exist, but the host cannot know that.
     const QUERIES: u64 = 64 * 500;
-    let results = ["", SPEEDS[0], SPEEDS[1], SPEEDS[2]].map(|settings| {
+    let short_of_scratch = ("", Some(1 << 18));
+    let [integrated, discrete, large] = SPEEDS.map(|settings| (settings, None));
+    let results = [short_of_scratch, integrated, discrete, large].map(|(settings, most_bytes)| {
         let rig = Rig::with(settings).unwrap();
         let ids = integers(rig.array(cast_slice(&ids)));
         let out = rig.array(&[0; 4 * QUERIES as usize]);
@@ -86,6 +88,7 @@ pub fn every_speed_gives_the_same_bits(_: &Rig) {
         plan.build(Mask { q_segments, kv_segments: ids, q_lengths, ..Mask::zeroed() }).unwrap();
         let all = column(rig.array(cast_slice(&values)));
         let mut op = Attend { q: all, k: all, v: all, out: column(out), ..attend(&plan) };
+        SEEN.set(Seen { most_bytes, ..Seen::default() });
         rig.submit(0, Op::Attend(&mut op)).unwrap();
         floats(&rig, out, 2)[1]
     });

@@ -119,6 +119,8 @@ pub struct Seen {
     pub bytes: u64,
     /// Allocations fail from this many on.
     pub most_allocations: Option<u32>,
+    /// Larger allocations fail too.
+    pub most_bytes: Option<u64>,
     /// The name of a kernel that fails to load, unless it is loaded already.
     pub broken_kernel: Option<&'static str>,
     /// Whether launches are only noted.
@@ -153,7 +155,8 @@ impl Launcher for Spy {
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
         SEEN.with_borrow_mut(|seen| {
-            let allowed = seen.most_allocations.is_none_or(|most| seen.allocations < most);
+            let allowed = seen.most_allocations.is_none_or(|most| seen.allocations < most)
+                && seen.most_bytes.is_none_or(|most| bytes <= most);
             ensure!(allowed, OutOfMemory, "the test refuses {bytes} bytes");
             seen.allocations += 1;
             seen.bytes += bytes;

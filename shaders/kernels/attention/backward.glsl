@@ -6,11 +6,11 @@
 
 // The gradient of each pair's product; for the bias, that of its score; and for V, its weight.
 FN Pairs differentiate(Call call, RowNotes notes, Tile tile, Opened opened) {
-  u32 result = call.sweep.result;
+  u32 target = call.sweep.target;
   Pairs pairs = multiply(operand_of(call.q, Q_ROWS, call.head_size),
                          operand_of(call.k, K_ROWS, call.head_size), opened.rows);
   Pairs pulls = pairs;
-  if (result != DV) {
+  if (target != DV) {
     pulls = multiply(operand_of(call.dout, DOUT_ROWS, call.value_size),
                      operand_of(call.v, V_ROWS, call.value_size), opened.rows);
   }
@@ -27,8 +27,8 @@ FN Pairs differentiate(Call call, RowNotes notes, Tile tile, Opened opened) {
     cap_row(call.scoring, pairs);
     EACH_HALF(i)
       EACH_OF_FOUR(j) {
-        f32 factor = result == DV ? 1.0f : pulls.quads[4u * i][j] - note[NOTE_DELTA];
-        if (result == DQ || result == DK) factor *= cap_slope(call.scoring, pairs.quads[4u * i][j]);
+        f32 factor = target == DV ? 1.0f : pulls.quads[4u * i][j] - note[NOTE_DELTA];
+        if (target == DQ || target == DK) factor *= cap_slope(call.scoring, pairs.quads[4u * i][j]);
         factors[i][j] = factor * note[NOTE_NORMALIZER];
       }
     bias_row(call, tile, r, pairs, kept);
@@ -48,15 +48,15 @@ FN Pairs differentiate(Call call, RowNotes notes, Tile tile, Opened opened) {
 
 // What the pairs are multiplied by.
 FN Operand operand_for(Call call) {
-  if (call.sweep.result == DQ) return operand_of(call.k, K_ROWS, call.head_size);
-  if (call.sweep.result == DK) return operand_of(call.q, Q_ROWS, call.head_size);
+  if (call.sweep.target == DQ) return operand_of(call.k, K_ROWS, call.head_size);
+  if (call.sweep.target == DK) return operand_of(call.q, Q_ROWS, call.head_size);
   return operand_of(call.dout, DOUT_ROWS, call.value_size);
 }
 
 FN void add_tile(Call call, RowNotes notes, Tile tile, INOUT(Sums) sums) {
   Opened opened = open_tile(call, tile, false);
   Pairs pairs = differentiate(call, notes, tile, opened);
-  if (call.sweep.result == DBIAS) {
+  if (call.sweep.target == DBIAS) {
     // With keys for features, the pairs already lie as the sums do.
     UNROLLED(i, 8u) sums.quads[i] = add_scaled(pairs.quads[i], 1.0f, sums.quads[i]);
   } else {

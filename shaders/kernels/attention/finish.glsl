@@ -20,7 +20,7 @@ FN void take_in(INOUT(Share) total, Share share) {
 
 FN Share load_share(Sweep sweep, u32 group, u32 row, u32 quad) {
   bool is_saved = load_u32(saved_flag(sweep, group)) != 0u;
-  bool has_part = is_saved && sweep.result == OUT;
+  bool has_part = is_saved && sweep.target == OUT;
   Share share;
   share.part = part_of(load_element(saved_peak(sweep, group, row), F32, has_part),
                        load_element(saved_weight(sweep, group, row), F32, has_part));
@@ -40,7 +40,7 @@ KERNEL {
   bool is_key = rows_are_keys(sweep);
   u32 head = work.head / sweep.summed_heads + row % sweep.tile_heads;
   u32 position = (is_key ? work.key_tile : work.query_tile) * TILE + row / sweep.tile_heads;
-  u32 feature = (sweep.result == DBIAS ? work.key_tile * TILE : sweep.first_feature) + 4u * quad;
+  u32 feature = (sweep.target == DBIAS ? work.key_tile * TILE : sweep.first_feature) + 4u * quad;
   bool is_regrouped = regrouped_stretch(sweep, index).is_gathered;
   if (is_regrouped && is_key) position = load_u32(regrouped_keys(sweep, index) + 4u * row);
   u32 positions = args.positions, start = 0u;
@@ -73,7 +73,7 @@ KERNEL {
   }
 
   f32 factor = args.factor;
-  if (sweep.result == OUT) {
+  if (sweep.target == OUT) {
     Joined joined = join(total.part, load_sink(args.sinks, head));
     factor = joined.first * normalizer(joined.whole);
     if (feature == 0u) {

@@ -33,8 +33,8 @@ struct Tile {
   u32 sure_keys;
 };
 
-FN bool goes_along_keys(Sweep sweep) { return sweep.result == OUT || sweep.result == DQ; }
-FN bool rows_are_keys(Sweep sweep) { return sweep.result == DK || sweep.result == DV; }
+FN bool goes_along_keys(Sweep sweep) { return sweep.target == OUT || sweep.target == DQ; }
+FN bool rows_are_keys(Sweep sweep) { return sweep.target == DK || sweep.target == DV; }
 
 // A head's last queries and first keys go first, since under a causal mask they take longest.
 FN Work work_of(Sweep sweep, u32 index) {

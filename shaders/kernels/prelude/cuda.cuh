@@ -91,8 +91,8 @@ FN void atomic_or(u64 at, u32 value) { atomicOr(word_at(at), value); }
 FN void atomic_max(u64 at, u32 value) { atomicMax(word_at(at), value); }
 FN u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCAS(word_at(at), old, value); }
 #define shared_add(place, value) atomicAdd(&(place), value)
-#define shared_max(place, value) atomicMax(&(place), value)
 #define shared_or(place, value) atomicOr(&(place), value)
+#define shared_max(place, value) atomicMax(&(place), value)
 
 // Arithmetic
 

@@ -81,8 +81,8 @@ void atomic_or(u64 at, u32 value) { atomicOr(ToU32(at).value, value); }
 void atomic_max(u64 at, u32 value) { atomicMax(ToU32(at).value, value); }
 u32 compare_swap(u64 at, u32 old, u32 value) { return atomicCompSwap(ToU32(at).value, old, value); }
 #define shared_add(place, value) atomicAdd(place, value)
-#define shared_max(place, value) atomicMax(place, value)
 #define shared_or(place, value) atomicOr(place, value)
+#define shared_max(place, value) atomicMax(place, value)
 
 // Bytes and halves go through the word that holds them, which lies within their allocation.
 
