@@ -61,6 +61,7 @@ impl Launcher for Vulkan {
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
         settings.values([hashaccel_gpu::LIMITS_SETTING])?;
         let vulkan = Self::new(Driver::shared()?, ordinal)?;
+        vulkan.prepare_staging()?;
         let description = vulkan.context.device.description();
         Ok((vulkan, description))
     }

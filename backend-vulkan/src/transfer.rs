@@ -66,7 +66,9 @@ impl Vulkan {
         };
         let mut pending = None;
         for (index, piece) in host.chunks_mut(PIECE_BYTES).enumerate() {
-            let mut lease = self.lease()?;
+            // Short of memory, one buffer serves: the work whose results these are is already done.
+            let mut lease =
+                self.lease().or_else(|_| finish(pending.take()).and_then(|()| self.lease()))?;
             let to = lease.place();
             lease.last_use = self.queue.submit(&|commands| {
                 self.record_copy(commands, skip_pieces(from, index), to, piece.len());
@@ -108,6 +110,11 @@ impl Vulkan {
         unsafe {
             self.context.cmd_pipeline_barrier(commands, from, to, flags, &[barrier], &[], &[])
         };
+    }
+
+    /// Makes the first staging buffer, so that no download fails for want of one.
+    pub(crate) fn prepare_staging(&self) -> Result<()> {
+        self.lease().map(drop)
     }
 
     /// An idle staging buffer.

@@ -81,13 +81,13 @@ impl Stream {
             return Ok(());
         }
         let _alone = queue.submitting.write();
-        queue.may_have_faults.store(false, SeqCst);
         // SAFETY: the word is the queue's own, and no call that writes it can be submitted now.
         let faults = unsafe { self.read_word(queue.faults.address)? };
         if faults != 0 {
             // SAFETY: as above.
             unsafe { self.zero(queue.faults.address, 4)? };
         }
+        queue.may_have_faults.store(false, SeqCst);
         report(faults)
     }
 

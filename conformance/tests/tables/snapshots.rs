@@ -187,3 +187,22 @@ fn a_path_that_cannot_be_used_is_named() -> Result<()> {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "a temporary file is left");
     Ok(())
 }
+
+#[test]
+fn an_index_of_millions_of_free_ids_keeps_its_few_live_ones() -> Result<()> {
+    let (device, folder) = (cpu(), tempfile::tempdir().unwrap());
+    let (mut index, path) = (Index::<u32>::new(&device)?, folder.path().join("index"));
+    // The live keys are among the small numbers that hold the gaps while it loads.
+    let keys = Vec::from_iter((0..2_200_000).rev());
+    let live = [2_199_999, 1_151_424, 1_151_423, 2, 0];
+    index.insert_with(&keys, Insert::new())?;
+    let is_dead = Vec::from_iter(keys.iter().map(|key| !live.contains(key)));
+    index.erase_with(&keys, Erase::new().mask(&is_dead))?;
+    index.save(&path)?;
+
+    let mut loaded = Index::<u32>::load(&device, &path)?;
+    assert_eq!(loaded.len()?, 5);
+    assert_eq!(loaded.find(&live)?, [0, 1_048_575, 1_048_576, 2_199_997, 2_199_999]);
+    assert_eq!(loaded.insert(&[1, 3])?.0, [1, 2]);
+    Ok(())
+}

@@ -174,7 +174,7 @@ pub struct MeasureProbes {
 /// Sizes the scratch that the stream needs for a table, and can make it ready.
 ///
 /// Once it is ready, no [`Insert`], [`Find`], [`Erase`] or [`Clear`] of up to `rows` rows on this
-/// stream allocates or waits, unless the table grows. It does not change the table.
+/// stream allocates or waits, unless the table could grow. It does not change the table.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct TableScratch {
@@ -214,8 +214,8 @@ pub struct Clear {
 
 /// Inserts a batch.
 ///
-/// A table grows only for more distinct keys than its capacity, and only then may this wait; if
-/// an allocation fails, the table holds the keys, values and ids that it held before the batch. A fixed
+/// A table grows only for more distinct keys than its capacity, and this may wait only where the rows
+/// could make it. If an allocation fails, the table holds the keys, values and ids that it held before the batch. A fixed
 /// table refuses new keys instead, with all of their rows, and raises
 /// [`TABLE_FULL`](super::fault::TABLE_FULL). Rows of keys that it holds still take effect.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -30,6 +30,8 @@ impl Table {
     pub(super) fn prepare_erasing(&self, passes: &mut Passes<'_>, tidies: bool) -> Result<()> {
         passes.prepare::<kernels::Elect>(&shape_of(&self.spec))?;
         passes.prepare::<kernels::Remove>(&ANY_SHAPE)?;
+        // The runtime may unpack the removed values, which exist nowhere else by then.
+        passes.prepare::<hashaccel_shaders::rows::UnpackRows>(&[])?;
         if tidies {
             passes.prepare::<kernels::Occupancy>(&ANY_SHAPE)?;
             passes.prepare::<kernels::Tidy>(&ANY_SHAPE)?;

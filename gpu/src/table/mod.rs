@@ -100,6 +100,8 @@ impl Table {
             }
             self.prepare_adding(passes, true)?;
             self.prepare_erasing(passes, true)?;
+            // The runtime packs columns, and widths that it pads, before its call.
+            passes.prepare::<hashaccel_shaders::rows::PackColumn>(&[])?;
             if is_map {
                 update::prepare(passes, rule, op.rows > rows.count.into())?;
             }

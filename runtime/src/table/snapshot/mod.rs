@@ -9,7 +9,7 @@ use hashaccel_core::op::TableKind;
 use hashaccel_core::{DType, Error, Result, ensure, error};
 
 use self::header::Header;
-use super::{RawErase, RawExport, RawFind, RawInsert, RawKeys, RawTable, Schema};
+use super::{RawErase, RawExport, RawInsert, RawKeys, RawTable, Schema};
 use crate::array::zeroed_vec;
 use crate::{Sink, Source, Stream, TableOptions};
 
@@ -98,28 +98,14 @@ impl RawTable {
 
     /// Puts the entries into this empty table.
     fn fill(&self, Entries { keys, values, ids }: &Entries) -> Result<()> {
-        let width = self.schema.key_bytes as usize;
-        self.insert_all(keys, values)?;
-        let (rows, len) = (keys.len() / width, self.status(None)?.len);
-        ensure!(len == rows as u64, Damaged, "only {len} of its {rows} keys are distinct");
-
-        // An index gives the lowest free id, so each gap is held by a spare key until all are given.
-        let limit = id_limit(ids) as usize;
-        if limit > rows {
-            let spares = self.spare_keys(limit - rows)?;
-            let (mut by_id, mut unused) = (zeroed_vec::<u8>(limit * width)?, spares.chunks(width));
-            let mut saved = ids.iter().zip(keys.chunks(width)).peekable();
-            for (id, place) in by_id.chunks_mut(width).enumerate() {
-                let key = saved.next_if(|entry| *entry.0 == id as i64).map(|entry| entry.1);
-                place.copy_from_slice(key.or_else(|| unused.next()).unwrap_or(&[0; 256][..width]));
-            }
-            self.clear(None)?;
-            self.insert_all(&by_id, &[])?;
-            for spares in spares.chunks(LOAD_ROWS * width) {
-                // SAFETY: there are no outputs.
-                unsafe { self.erase(self.keys(spares), RawErase::default())? };
-            }
+        let rows = keys.len() as u64 / self.schema.key_bytes;
+        if id_limit(ids) > rows {
+            self.insert_with_gaps(keys, ids)?
+        } else {
+            self.insert_all(keys, values)?
         }
+        let len = self.status(None)?.len;
+        ensure!(len == rows, Damaged, "only {len} of its {rows} keys are distinct");
         Ok(())
     }
 
@@ -133,32 +119,51 @@ impl RawTable {
         })
     }
 
-    /// The first `count` numbers that are not keys of the table, as keys.
-    fn spare_keys(&self, count: usize) -> Result<Vec<u8>> {
-        let width = self.schema.key_bytes as usize;
-        // Of so many numbers, no more than its length are the table's.
-        let (numbers, digits) = (self.status(None)?.len + count as u64, width.min(8));
+    /// An index gives the lowest free id, so each gap is held by a spare key until all ids are given.
+    /// The gaps may far outnumber the keys, and are never all in host memory.
+    fn insert_with_gaps(&self, keys: &[u8], ids: &[i64]) -> Result<()> {
+        let (width, limit) = (self.schema.key_bytes as usize, id_limit(ids) as usize);
+        let digits = width.min(8);
         ensure!(
-            u128::from(numbers) <= 1 << (8 * digits),
+            limit as u128 <= 1 << (8 * digits),
             Damaged,
             "it has the id {}, which no index of {width}-byte keys gives",
-            numbers - 1
+            limit - 1
         );
-        let mut keys = zeroed_vec::<u8>(numbers as usize * width)?;
-        for (number, key) in (0u64..).zip(keys.chunks_mut(width)) {
-            key[..digits].copy_from_slice(&number.to_le_bytes()[..digits]);
+        // A spare is a number that starts no saved key. The check above leaves enough of them.
+        let mut taken = zeroed_vec::<u64>(ids.len())?;
+        for (number, key) in taken.iter_mut().zip(keys.chunks(width)) {
+            bytemuck::bytes_of_mut(number)[..digits].copy_from_slice(&key[..digits]);
         }
-        let mut taken = zeroed_vec::<bool>(numbers as usize)?;
-        for (keys, taken) in keys.chunks(LOAD_ROWS * width).zip(taken.chunks_mut(LOAD_ROWS)) {
-            let options = RawFind { found: Some(Sink::into_raw(taken)), ..Default::default() };
-            // SAFETY: the output is this function's own.
-            unsafe { self.find(self.keys(keys), options)? };
+        taken.sort_unstable();
+        let spares = || {
+            let mut unused = (0u64..).filter(|number| taken.binary_search(number).is_err());
+            move |key: &mut [u8]| {
+                key.fill(0);
+                key[..digits].copy_from_slice(&unused.next().unwrap_or(0).to_le_bytes()[..digits]);
+            }
+        };
+        let mut chunk = zeroed_vec::<u8>(LOAD_ROWS.min(limit) * width)?;
+        let (mut saved, mut write_spare) =
+            (ids.iter().zip(keys.chunks(width)).peekable(), spares());
+        for first in (0..limit).step_by(LOAD_ROWS) {
+            let chunk = &mut chunk[..LOAD_ROWS.min(limit - first) * width];
+            for (id, place) in (first as i64..).zip(chunk.chunks_mut(width)) {
+                match saved.next_if(|entry| *entry.0 == id) {
+                    Some((_, key)) => place.copy_from_slice(key),
+                    None => write_spare(place),
+                }
+            }
+            self.insert_all(chunk, &[])?;
         }
-        for (row, number) in (0..taken.len()).filter(|&number| !taken[number]).enumerate() {
-            keys.copy_within(number * width..(number + 1) * width, row * width);
+        let (gaps, mut write_spare) = (limit - ids.len(), spares());
+        for first in (0..gaps).step_by(LOAD_ROWS) {
+            let chunk = &mut chunk[..LOAD_ROWS.min(gaps - first) * width];
+            chunk.chunks_mut(width).for_each(&mut write_spare);
+            // SAFETY: there are no outputs.
+            unsafe { self.erase(self.keys(chunk), RawErase::default())? };
         }
-        keys.truncate(count * width);
-        Ok(keys)
+        Ok(())
     }
 
     fn keys<'a>(&self, keys: &'a [u8]) -> RawKeys<'a> {
