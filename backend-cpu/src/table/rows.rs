@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use hashaccel_core::Address;
 use hashaccel_core::op::RowMask;
 
-use super::kernel::{Portable, Vector, prefetch};
+use super::kernel::{equal_bytes_anywhere, prefetch};
 
 /// A packed array of any alignment, or none.
 ///
@@ -241,28 +241,39 @@ impl Targets {
     /// Visits each index and place.
     #[inline(always)]
     pub unsafe fn for_each(&self, mut visit: impl FnMut(usize, *mut u8)) {
-        let far = if self.is_cached { 0 } else { self.len.saturating_sub(Self::AHEAD) };
+        const GROUP: usize = 8;
+        let whole = self.len / GROUP * GROUP;
         // SAFETY: the caller's promise.
         unsafe {
-            for index in 0..far {
-                prefetch(self.place(index + Self::AHEAD));
-                visit(index, self.place(index));
+            for first in (0..whole).step_by(GROUP) {
+                if !self.is_cached && first + Self::AHEAD < whole {
+                    (0..GROUP).for_each(|i| prefetch(self.place(first + Self::AHEAD + i)));
+                }
+                if self.words.is_some() {
+                    // The next chunk's, which would otherwise come only when they are needed.
+                    prefetch(self.words.at(first + self.len));
+                }
+                // A processor that is kept from speculating past stores would otherwise load each
+                // place only once it knew the one before.
+                let places: [_; GROUP] = std::array::from_fn(|i| self.place(first + i));
+                (0..GROUP).for_each(|i| visit(first + i, places[i]));
             }
-            (far..self.len).for_each(|index| visit(index, self.place(index)));
+            (whole..self.len).for_each(|index| visit(index, self.place(index)));
         }
     }
 }
 
 /// A bit for each of the 1 to 64 bytes at `bytes`, set if it is `byte`.
+#[inline]
 pub unsafe fn equal_bytes(bytes: *const u8, len: usize, byte: u8) -> u64 {
     let mut padded = [!byte; 64];
-    // SAFETY: the caller's promise. The portable form runs anywhere.
+    // SAFETY: the caller's promise.
     unsafe {
         if len == 64 {
-            return Portable::equal_bytes(&*bytes.cast(), byte);
+            return equal_bytes_anywhere(&*bytes.cast(), byte);
         }
         bytes.copy_to(padded.as_mut_ptr(), len);
-        Portable::equal_bytes(&padded, byte)
+        equal_bytes_anywhere(&padded, byte)
     }
 }
 

@@ -1,12 +1,12 @@
 //! A table's memory at one capacity.
 //!
 //! ```text
-//! | the bytes that `core` defines | filter | a word per region, for upkeep | free ids |
+//! | the bytes that `core` defines | filter | a bit per bucket, for upkeep | free ids |
 //! ```
 
 use hashaccel_core::Result;
 use hashaccel_core::op::TableKind;
-use hashaccel_core::table::{Layout, Spec};
+use hashaccel_core::table::{Layout, MAX_REGION_BITS, Spec};
 
 use super::ids::Ids;
 use super::kernel::{View, filter};
@@ -15,6 +15,10 @@ use crate::memory::Memory;
 
 /// The bytes that one thread clears or copies at a time.
 const PART_BYTES: usize = 4 << 20;
+
+/// A bit for each bucket of the largest region.
+pub type RegionBits = [u64; (1 << MAX_REGION_BITS) / 64];
+const REGION_BYTES: u64 = size_of::<RegionBits>() as u64;
 
 pub struct Store {
     pub view: View,
@@ -31,14 +35,16 @@ pub fn has_numbers(layout: &Layout) -> bool {
 }
 
 impl Store {
-    /// Where the filter, the regions' words and the free ids start, and where those end.
+    /// Where the filter, the buckets' bits and the free ids start, and where those end.
     pub fn offsets(layout: &Layout) -> [u64; 4] {
         let ids = if has_numbers(layout) { Ids::bytes(layout.capacity) } else { 0 };
         let mut end = 0;
-        [layout.bytes(), filter::bytes(layout), 8 * u64::from(layout.regions), ids].map(|bytes| {
-            end += bytes;
-            end
-        })
+        [layout.bytes(), filter::bytes(layout), REGION_BYTES * u64::from(layout.regions), ids].map(
+            |bytes| {
+                end += bytes;
+                end
+            },
+        )
     }
 
     pub fn new(spec: &Spec, layout: Layout) -> Result<Self> {
@@ -46,14 +52,21 @@ impl Store {
         let memory = Memory::zeroed(end)?;
         let address = memory.as_ptr() as usize;
         let filter = if filter == words { 0 } else { address + filter as usize };
-        let view = View { address, layout, hasher: spec.hasher, filter, has_holes: false };
+        let view = View {
+            address,
+            layout,
+            hasher: spec.hasher,
+            filter,
+            filter_shift: filter::shift(&layout),
+            has_holes: false,
+        };
         Ok(Self { view, ids: Ids::new(address + ids as usize, layout.capacity), erased: 0, memory })
     }
 
-    /// A word for each region, which is zero except during upkeep.
-    pub fn region_word(&self, region: u32) -> *mut u64 {
+    /// A region's bits, which mean something only during upkeep.
+    pub fn region_bits(&self, region: u32) -> *mut RegionBits {
         let words = self.view.address + Self::offsets(&self.view.layout)[1] as usize;
-        (words as *mut u64).wrapping_add(region as usize)
+        (words as *mut RegionBits).wrapping_add(region as usize)
     }
 
     /// Zeroes all but the records, in place: fresh pages would cost faults, and could fail.

@@ -7,21 +7,20 @@
 
 use std::ops::Range;
 
-use hashaccel_core::table::{Layout, MAX_REGION_BITS};
+use hashaccel_core::table::Layout;
 
 use super::entries::Entries;
 use super::kernel::{filter, single};
+use super::rows::Bits;
+use super::store::RegionBits;
 use super::{Table, parts_for};
 use crate::Cpu;
 
-/// A region's word has a bit for each run of this many buckets, set if a key is parked there.
-const RUN: u32 = (1 << MAX_REGION_BITS) / u64::BITS;
-
-/// The erases after which upkeep is due: 29% of the capacity at the default load, and 13% at 0.95,
+/// The erases after which upkeep is due: 34% of the capacity at the default load, and 17% at 0.95,
 /// where each does more harm. Its cost follows the slots too, so each erase's share is constant.
 pub fn erases_allowed(layout: &Layout) -> u64 {
     let slots = u64::from(layout.buckets()) * u64::from(layout.slots);
-    slots / 12 + (slots - layout.capacity) * 4 / 5
+    slots / 8 + (slots - layout.capacity) * 4 / 5
 }
 
 pub fn upkeep(cpu: &Cpu, table: &mut Table) {
@@ -53,14 +52,22 @@ unsafe fn renew(table: &Table, regions: Range<u32>) {
             view.marks(buckets.start).write_bytes(0, buckets.len());
             filter::clear(view, buckets.clone());
             let len = (table.kernels.evict)(view, buckets.clone(), keys, payloads);
-            let (mut lot, mut parked) = (buckets.start, 0);
-            entries.insert(len, view, buckets.clone(), |key, payload| {
-                while single::put(view, lot, key, payload).is_none() {
+            let left = (table.kernels.resettle)(view, buckets.clone(), keys, payloads, len);
+            let (mut lot, mut parked) = (0, RegionBits::default());
+            for row in 0..left {
+                while single::put(
+                    view,
+                    buckets.start + lot,
+                    keys.read(row),
+                    payloads.read_or(row, 0),
+                )
+                .is_none()
+                {
                     lot += 1;
                 }
-                parked |= 1 << ((lot - buckets.start) / RUN);
-            });
-            *table.store.region_word(region) = parked;
+                parked[lot as usize / 64] |= 1 << (lot % 64);
+            }
+            *table.store.region_bits(region) = parked;
         }
     }
 }
@@ -68,22 +75,34 @@ unsafe fn renew(table: &Table, regions: Range<u32>) {
 /// Says whether there were any. Taking them out may leave holes.
 #[inline(never)]
 unsafe fn insert_parked(table: &Table) -> bool {
+    // Enough for their probes to overlap.
+    const BATCH: usize = 1024;
     let (view, mut entries, mut any) = (&table.store.view, Entries::new(table), false);
-    for region in 0..view.layout.regions {
-        let (buckets, (keys, payloads)) = (buckets_of(&view.layout, region), entries.columns());
-        // SAFETY: the caller's promise. The arrays have room for a region, and no entry spills.
-        unsafe {
-            let mut len = 0;
-            for run in super::rows::Bits(table.store.region_word(region).replace(0)) {
-                let first = buckets.start + run as u32 * RUN;
-                let run = first..buckets.end.min(first + RUN);
-                len += (table.kernels.evict)(view, run, keys.skip(len), payloads.skip(len));
+    // SAFETY: the caller's promise. The arrays have room for a batch and a bucket, and no entry spills.
+    unsafe {
+        let mut buckets = (0..view.layout.regions).flat_map(|region| {
+            let words = (*table.store.region_bits(region)).into_iter().enumerate();
+            let parked =
+                words.flat_map(|(at, word)| Bits(word).map(move |bit| (64 * at + bit) as u32));
+            parked.map(move |bucket| buckets_of(&view.layout, region).start + bucket)
+        });
+        loop {
+            let ((keys, payloads), mut len) = (entries.columns(), 0);
+            while len < BATCH
+                && let Some(bucket) = buckets.next()
+            {
+                len += (table.kernels.evict)(
+                    view,
+                    bucket..bucket + 1,
+                    keys.skip(len),
+                    payloads.skip(len),
+                );
             }
-            if len > 0 {
-                entries.insert(len, view, view.all(), |_, _| unreachable!());
-                any = true;
+            if len == 0 {
+                return any;
             }
+            entries.insert(len, view, view.all(), |_, _| unreachable!());
+            any = true;
         }
     }
-    any
 }

@@ -6,13 +6,16 @@ use hashaccel_core::table::{BUCKET_BYTES, Hasher};
 use super::Table;
 use super::find::Finder;
 use super::kernel::{Lookup, View, Want, prefetch, single};
-use super::rows::{Column, Rows};
+use super::rows::{Bits, Column, Rows, equal_bytes, low_bits};
 
 /// The rows whose tags are looked up before their records are.
 const PIECE: usize = 1024;
 
 /// How many rows ahead records are prefetched.
 const AHEAD: usize = 24;
+
+/// How many bytes ahead a batch's keys are prefetched.
+const KEYS_AHEAD: usize = 2048;
 
 /// The first of the hasher's [secrets](Hasher::secrets).
 pub type Secrets = [u64; MAX_WIDTH as usize / 8];
@@ -70,20 +73,27 @@ pub unsafe fn tags(table: &Table, keys: Column, len: usize, tags: Column) {
 
 unsafe fn tags_of<const K: usize>(table: &Table, keys: Column, len: usize, tags: Column) {
     let (keys, hasher, secrets) = (known::<K>(keys), table.spec.hasher, table.secrets);
-    let (pairs, is_odd) = (keys.width / 8, !keys.width.is_multiple_of(8));
     for row in 0..len {
-        let key = Column::new(keys.at(row) as u64, 8);
+        prefetch(keys.at(row).wrapping_add(KEYS_AHEAD));
         // SAFETY: the caller's promise.
-        unsafe {
-            let terms = secrets[..pairs].iter().enumerate();
-            let terms = terms.map(|(pair, &secret)| Hasher::term(key.read(pair), secret));
-            let mut sum = terms.fold(0, u64::wrapping_add);
-            if is_odd {
-                let last = key.at(pairs).cast::<u32>().read_unaligned();
-                sum = sum.wrapping_add(Hasher::term(last.into(), secrets[pairs]));
-            }
-            tags.with_width(4).write(row, hasher.tag_of_sum(sum).into());
+        unsafe { tags.with_width(4).write(row, tag(&hasher, &secrets, keys, row)) };
+    }
+}
+
+/// What [`Hasher::tag`] gives.
+#[inline(always)]
+unsafe fn tag(hasher: &Hasher, secrets: &Secrets, keys: Column, row: usize) -> u64 {
+    let (key, pairs) = (Column::at_pointer(keys.at(row), 8), keys.width / 8);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let terms = secrets[..pairs].iter().enumerate();
+        let terms = terms.map(|(pair, &secret)| Hasher::term(key.read(pair), secret));
+        let mut sum = terms.fold(0, u64::wrapping_add);
+        if !keys.width.is_multiple_of(8) {
+            let last = key.at(pairs).cast::<u32>().read_unaligned();
+            sum = sum.wrapping_add(Hasher::term(last.into(), secrets[pairs]));
         }
+        hasher.tag_of_sum(sum).into()
     }
 }
 
@@ -107,9 +117,13 @@ pub unsafe fn same(a: *const u8, b: *const u8, bytes: usize) -> bool {
 /// Prefetches every line of some bytes.
 #[inline(always)]
 pub fn prefetch_bytes(start: *const u8, bytes: usize) {
-    (0..bytes.div_ceil(BUCKET_BYTES))
-        .for_each(|line| prefetch(start.wrapping_add(line * BUCKET_BYTES)));
-    prefetch(start.wrapping_add(bytes - 1));
+    prefetch(start);
+    let mut last = bytes - 1;
+    while last > BUCKET_BYTES {
+        prefetch(start.wrapping_add(last));
+        last -= BUCKET_BYTES;
+    }
+    prefetch(start.wrapping_add(last));
 }
 
 /// Runs one thread's job on a wide table.
@@ -117,80 +131,138 @@ pub fn prefetch_bytes(start: *const u8, bytes: usize) {
 /// # Safety
 /// As for the kernels.
 pub unsafe fn look_up(finder: &mut Finder<'_>, job: &Lookup) {
-    for start in (0..job.rows.len).step_by(PIECE) {
-        // SAFETY: the caller's promise.
-        unsafe { for_width!(job.rows.keys.width, look_up_piece(finder, &job.slice(start, PIECE))) }
-    }
+    // SAFETY: the caller's promise.
+    unsafe { for_width!(job.rows.keys.width, look_up_in_pieces(finder, job)) }
+}
+
+/// The rows of a piece whose tags were found.
+struct Hits {
+    len: usize,
+    rows: Column,
+    /// The record behind the first slot with each one's tag.
+    numbers: Column,
 }
 
 #[inline(never)]
-unsafe fn look_up_piece<const K: usize>(finder: &mut Finder<'_>, job: &Lookup) {
-    let (table, job) = (finder.table, &{ *job });
-    let (view, keys, len) = (&table.store.view, known::<K>(job.rows.keys), job.rows.len);
-    let (tags, answers) = (Column::scratch::<u32, PIECE>, Column::scratch::<u64, PIECE>);
-    let (memory, lists) = (
-        &mut (Column::room(), Column::room(), Column::room()),
-        &mut (Column::room(), Column::room()),
-    );
-    let (tags, answers, found) =
-        (tags(&mut memory.0), answers(&mut memory.1), Column::scratch::<u8, PIECE>(&mut memory.2));
-    let (rows, numbers) =
-        (Column::scratch::<u32, PIECE>(&mut lists.0), Column::scratch::<u32, PIECE>(&mut lists.1));
-    let records = Records::of(view);
-    let gives_values = job.want == Want::Payload && !table.is_index();
-    let used = if gives_values && job.values.is_some() { records.all.width } else { keys.width };
-    // SAFETY: the caller's promise. Each row of the scratch is written before it is read.
-    unsafe {
-        tags_of::<K>(table, keys, len, tags);
-        let want = if job.want == Want::Slot { Want::Slot } else { Want::Payload };
-        let by_tag = Rows { keys: tags, ..job.rows };
-        finder.probe(Lookup { rows: by_tag, want, values: answers, missing: 0, masked: 0, found });
+unsafe fn look_up_in_pieces<const K: usize>(finder: &mut Finder<'_>, all: &Lookup) {
+    let mut words = [const { Column::room::<u32, PIECE>() }; 4];
+    let [mut tags, mut next_tags, rows, numbers] = words.each_mut().map(Column::scratch);
+    let (mut answers, mut found) = (Column::room::<u64, PIECE>(), Column::room::<u8, PIECE>());
+    let (answers, found) = (Column::scratch(&mut answers), Column::scratch(&mut found));
+    let (table, mut tagged) = (finder.table, 0);
+    let (view, hasher, secrets) = (&table.store.view, table.spec.hasher, table.secrets);
+    let (records, by_slot) = (Records::of(view), all.want == Want::Slot);
+    let gives_values = all.want == Want::Payload && !table.is_index() && all.values.is_some();
+    let used = if gives_values { records.all.width } else { records.key_bytes };
+    for start in (0..all.rows.len).step_by(PIECE) {
+        let job = all.slice(start, PIECE);
+        let (keys, len) = (known::<K>(job.rows.keys), job.rows.len);
+        let next_len = all.rows.slice(start + PIECE, PIECE).len;
+        // SAFETY: the caller's promise. Each row of the scratch is written before it is read.
+        unsafe {
+            tags_of::<K>(table, keys.skip(tagged), len - tagged, tags.skip(tagged));
+            let want = if by_slot { Want::Slot } else { Want::Payload };
+            finder.probe(Lookup::new(Rows { keys: tags, ..job.rows }, want, answers, 0, found));
+            let hits = Hits::list(found, len, answers, by_slot, rows, numbers);
+            if hits.len < len {
+                report_missing(&job);
+            }
 
+            let record = |index: usize| records.key(hits.numbers.read(index) as u32);
+            (0..hits.len.min(AHEAD)).for_each(|index| prefetch_bytes(record(index), used));
+            for index in 0..hits.len {
+                if index + AHEAD < hits.len {
+                    prefetch_bytes(record(index + AHEAD), used);
+                }
+                // This loop waits for memory, so the next piece's tags cost nothing here.
+                if index < next_len {
+                    prefetch(keys.at(PIECE + index).wrapping_add(KEYS_AHEAD));
+                    next_tags
+                        .with_width(4)
+                        .write(index, tag(&hasher, &secrets, keys, PIECE + index));
+                }
+                let (row, mut number) =
+                    (hits.rows.read(index) as usize, hits.numbers.read(index) as u32);
+                let holds_key = |number| same(records.key(number), keys.at(row), keys.width);
+                if !holds_key(number) {
+                    let Some(slot) = single::find(view, tags.read(row), holds_key) else {
+                        found.write(row, 0);
+                        report_missing(&job.slice(row, 1));
+                        continue;
+                    };
+                    number = *slot;
+                    answers.write(row, slot as u64);
+                }
+                match job.want {
+                    _ if gives_values => job.values.copy_in(row, records.value(number)),
+                    Want::Payload => job.values.report(row, number.into()),
+                    Want::Value => {
+                        job.values.with_width(8).write(row, records.value(number) as u64)
+                    }
+                    Want::Slot => job.values.with_width(8).write(row, answers.read(row)),
+                }
+            }
+            if job.found.is_some() {
+                job.found.at(0).copy_from_nonoverlapping(found.at(0), len);
+            }
+            (tags, next_tags, tagged) = (next_tags, tags, hits.len.min(next_len));
+        }
+    }
+}
+
+impl Hits {
+    /// From `len` rows of a lookup of tags, whose `answers` are numbers, or with `by_slot` their addresses.
+    #[inline(always)]
+    unsafe fn list(
+        found: Column,
+        len: usize,
+        answers: Column,
+        by_slot: bool,
+        rows: Column,
+        numbers: Column,
+    ) -> Self {
         let mut count = 0;
-        found.rows_without(len, 0).for_each(|row| {
-            let answer = answers.read(row);
-            rows.write(count, row as u64);
-            numbers.write(
-                count,
-                if want == Want::Slot { (*(answer as *const u32)).into() } else { answer },
-            );
-            count += 1;
-        });
-        let record = |index: usize| records.key(numbers.read(index) as u32);
-        (0..count.min(AHEAD)).for_each(|index| prefetch_bytes(record(index), used));
-        for index in 0..count {
-            if index + AHEAD < count {
-                prefetch_bytes(record(index + AHEAD), used);
-            }
-            let (row, mut number) = (rows.read(index) as usize, numbers.read(index) as u32);
-            prefetch(keys.at(row + PIECE));
-            let holds_key = |number| same(records.key(number), keys.at(row), keys.width);
-            if !holds_key(number) {
-                let Some(slot) = single::find(view, tags.read(row), holds_key) else {
-                    found.write(row, 0);
-                    continue;
+        // SAFETY: the caller's promise.
+        unsafe {
+            for start in (0..len).step_by(64) {
+                let len = (len - start).min(64);
+                let bits = equal_bytes(found.at(start), len, 1);
+                let list = |row: usize, at: usize| {
+                    let answer = answers.read(row);
+                    rows.write(at, row as u64);
+                    numbers
+                        .write(at, if by_slot { (*(answer as *const u32)).into() } else { answer });
                 };
-                number = *slot;
-                answers.write(row, slot as u64);
-            }
-            match job.want {
-                _ if !job.values.is_some() => {}
-                _ if gives_values => job.values.copy_in(row, records.value(number)),
-                Want::Payload => job.values.write(row, number.into()),
-                Want::Value => job.values.with_width(8).write(row, records.value(number) as u64),
-                Want::Slot => job.values.with_width(8).write(row, answers.read(row)),
+                match bits {
+                    u64::MAX => (0..64).for_each(|i| list(start + i, count + i)),
+                    _ => Bits(bits).zip(count..).for_each(|(i, at)| list(start + i, at)),
+                }
+                count += bits.count_ones() as usize;
             }
         }
+        Self { len: count, rows, numbers }
+    }
+}
 
-        if job.found.is_some() {
-            job.found.at(0).copy_from_nonoverlapping(found.at(0), len);
+/// Gives every row the value of a miss, or of a masked row.
+unsafe fn report_missing(job: &Lookup) {
+    let (values, len) = (job.values, job.rows.len);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match values.width {
+            _ if !values.is_some() => return,
+            4 => (0..len).for_each(|row| values.with_width(4).write(row, job.missing)),
+            8 => (0..len).for_each(|row| values.with_width(8).write(row, job.missing)),
+            _ => (0..len).for_each(|row| values.copy_in(row, job.missing as *const u8)),
         }
-        if job.values.is_some() {
-            found.rows_without(len, 1).for_each(|row| match job.rows.mask.keeps(row) {
-                true if job.values.width > 8 => job.values.copy_in(row, job.missing as *const u8),
-                false if job.values.width > 8 => job.values.skip(row).fill(1, 0),
-                kept => job.values.write(row, if kept { job.missing } else { job.masked }),
-            });
+        for start in (0..if job.masked == job.missing { 0 } else { len }).step_by(64) {
+            let len = (len - start).min(64);
+            for row in Bits(!job.rows.kept(start, len) & low_bits(len)).map(|i| start + i) {
+                match values.width {
+                    ..=8 => values.write(row, job.masked),
+                    _ => values.skip(row).fill(1, 0),
+                }
+            }
         }
     }
 }

@@ -34,7 +34,17 @@ impl Hasher {
     /// constant, each step can be undone, so no two keys share all 64 bits.
     #[inline(always)]
     pub fn hash(&self, key: u64) -> u64 {
-        let x = fold(key ^ self.seed).wrapping_mul(Self::MULTIPLIER);
+        self.second_round(self.first_round(key))
+    }
+
+    /// Many keys are hashed faster a round at a time.
+    #[inline(always)]
+    pub fn first_round(&self, key: u64) -> u64 {
+        fold(key ^ self.seed).wrapping_mul(Self::MULTIPLIER)
+    }
+
+    #[inline(always)]
+    pub fn second_round(&self, x: u64) -> u64 {
         fold(fold(x).wrapping_mul(self.multiplier)) ^ self.constant
     }
 

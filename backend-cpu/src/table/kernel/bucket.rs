@@ -79,6 +79,22 @@ impl<const K: usize, const P: usize> Bucket<K, P> {
         }
     }
 
+    /// Takes a slot's entry out, and moves that of the `last` slot in use there.
+    #[inline(always)]
+    pub unsafe fn take(self, slot: usize, last: usize) -> (u64, u64) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let replace = |column: Column| {
+                let (taken, moved) = (column.read(slot), column.read(last));
+                column.write(slot, moved);
+                taken
+            };
+            let entry = (replace(self.keys()), if P == 0 { 0 } else { replace(self.payloads()) });
+            self.keys().write(last, 0);
+            entry
+        }
+    }
+
     #[inline(always)]
     unsafe fn holding<V: Vector>(self, key: u64) -> u32 {
         // SAFETY: the caller's promise.

@@ -1,6 +1,6 @@
 //! A Bloom filter beside a large table, which settles most misses without a bucket.
 //!
-//! It is a 32nd of the table's size, so it stays in cache where the buckets do not. Every four
+//! It is a 32nd or a 16th of the buckets' size, so it stays in cache where they do not. A few
 //! buckets share a word, in which each key that has its home there sets three bits. A word therefore
 //! belongs to the thread that owns its region. Bits of keys that are gone only cost time, until upkeep.
 
@@ -13,27 +13,31 @@ use super::pipeline::{BLOCK, Block, Idle, prefetch_rows};
 use super::{Lookup, View, prefetch};
 use crate::table::rows::{Bits, Column, low_bits};
 
-const BUCKETS_PER_WORD: usize = 4;
-
 /// A table of fewer buckets (8 MiB) is mostly in cache itself, and has no filter.
 const LEAST_BUCKETS: u32 = if cfg!(test) { 1 << 12 } else { 1 << 17 };
 
 /// With more slots in a bucket, nearly every bit of a word would be set.
 const MOST_SLOTS: u32 = 8;
 
+/// The bytes of the buckets that share a word, as a power of two. A wide table's buckets hold many
+/// keys and are a small part of its memory, so fewer share.
+pub fn shift(layout: &Layout) -> u32 {
+    (BUCKET_BYTES * if layout.is_wide() { 2 } else { 4 }).ilog2()
+}
+
 /// The bytes of the filter of a table with this layout.
 pub fn bytes(layout: &Layout) -> u64 {
     match layout.buckets() {
         ..LEAST_BUCKETS => 0,
         _ if layout.slots > MOST_SLOTS => 0,
-        buckets => 8 * (u64::from(buckets) / BUCKETS_PER_WORD as u64 + 1),
+        buckets => 8 * (((u64::from(buckets) * BUCKET_BYTES as u64) >> shift(layout)) + 1),
     }
 }
 
 /// The word of the bucket at this address. For any other address it is fit only to be prefetched.
 #[inline(always)]
 pub fn word(view: &View, bucket: usize) -> *mut u64 {
-    let index = bucket.wrapping_sub(view.address) / (BUCKETS_PER_WORD * BUCKET_BYTES);
+    let index = bucket.wrapping_sub(view.address) >> view.filter_shift;
     (view.filter as *mut u64).wrapping_add(index)
 }
 
@@ -42,7 +46,8 @@ pub unsafe fn clear(view: &View, region: Range<u32>) {
     if view.filter != 0 {
         // SAFETY: the caller owns the region, which has whole words.
         unsafe {
-            word(view, view.bucket(region.start)).write_bytes(0, region.len() / BUCKETS_PER_WORD)
+            word(view, view.bucket(region.start))
+                .write_bytes(0, (region.len() * BUCKET_BYTES) >> view.filter_shift)
         }
     }
 }

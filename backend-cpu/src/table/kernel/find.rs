@@ -81,7 +81,7 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
             match (cached, mostly_missed, use_marks) {
                 (false, _, true) => seen.look_far::<V, K, P>(view, block, &mut ahead),
                 (false, _, false) => seen.look_for_hits::<V, K, P>(block, || ahead.step()),
-                (true, false, _) => seen.look_for_hits::<V, K, P>(block, || ()),
+                (true, false, _) => seen.look_in_cache::<V, K, P>(block, job.want == Want::Payload),
                 (true, true, _) => seen.look_for_misses::<V, K, P>(view, block),
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
@@ -113,7 +113,7 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
     }
 }
 
-/// The three ways to look give the same answers. Its methods need what [`find`] does.
+/// The ways to look give the same answers. Its methods need what [`find`] does.
 impl Seen {
     /// For misses in a table out of cache. Marks cost a line of their own, so only a miss in a bucket
     /// that may have any asks for them.
@@ -159,6 +159,45 @@ impl Seen {
         }
     }
 
+    /// The same in cache, where it is worth skipping `payloads` that are not wanted.
+    #[inline(always)]
+    unsafe fn look_in_cache<V: Vector, const K: usize, const P: usize>(
+        &mut self,
+        block: &Block,
+        payloads: bool,
+    ) {
+        self.passed = [1; BLOCK];
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !payloads || P == 0 {
+                return self.look_for_slots::<V, K, P>(block);
+            }
+            #[cfg(target_arch = "x86_64")]
+            if V::TAKES_PAIRS && (K, P) == (8, 8) {
+                return super::pairs::look(block, &mut self.slots, Some(&mut self.payloads));
+            }
+            self.look_for_hits::<V, K, P>(block, || ())
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn look_for_slots<V: Vector, const K: usize, const P: usize>(&mut self, block: &Block) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if V::TAKES_PAIRS && (K, P) == (8, 8) {
+                return super::pairs::look(block, &mut self.slots, None);
+            }
+            for group in block.groups() {
+                for i in group..group + GROUP {
+                    let slot = Bucket::<K, P>(block.homes[i]).get::<V>(block.stored[i]).0;
+                    // Packing a group's bytes into a vector, as the compiler otherwise does, is slower.
+                    (&raw mut self.slots[i]).write_volatile(slot);
+                }
+            }
+        }
+    }
+
     /// For a cached table in which most rows miss: payloads are left to the few that do not.
     #[inline(always)]
     unsafe fn look_for_misses<V: Vector, const K: usize, const P: usize>(
@@ -168,13 +207,10 @@ impl Seen {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
+            self.look_for_slots::<V, K, P>(block);
             for group in block.groups() {
                 for i in group..group + GROUP {
-                    let home = Bucket::<K, P>(block.homes[i]);
-                    let (slot, marks) = (home.get::<V>(block.stored[i]).0, *view.marks_of(home.0));
-                    // Packing a group's bytes into a vector, as the compiler otherwise does, is slower.
-                    (&raw mut self.slots[i]).write_volatile(slot);
-                    (&raw mut self.passed[i]).write_volatile(marks);
+                    (&raw mut self.passed[i]).write_volatile(*view.marks_of(block.homes[i]));
                 }
             }
             for i in Bits(!V::equal_bytes(&self.slots, NO_SLOT) & low_bits(block.len)) {

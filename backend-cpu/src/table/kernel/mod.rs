@@ -8,8 +8,11 @@ mod bucket;
 pub mod filter;
 mod find;
 mod insert;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod pipeline;
 mod remove;
+mod renew;
 pub mod single;
 mod vector;
 
@@ -22,7 +25,8 @@ use self::bucket::Bucket;
 pub use self::filter::Candidates;
 pub use self::find::{Lookup, Want};
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
-pub use self::vector::{Portable, Vector, prefetch};
+use self::vector::{Portable, Vector};
+pub use self::vector::{equal_bytes_anywhere, prefetch};
 use super::rows::{Column, Targets};
 use crate::isa::Isa;
 
@@ -40,6 +44,8 @@ pub struct View {
     pub hasher: Hasher,
     /// The address of its [`filter`], or zero.
     pub filter: usize,
+    /// What [`filter::shift`] gives.
+    pub filter_shift: u32,
     /// Whether a bucket with marks may have an empty slot.
     pub has_holes: bool,
 }
@@ -113,6 +119,7 @@ pub struct Kernels {
     pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
     pub export: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
     pub evict: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
+    pub resettle: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column, len: usize) -> usize,
     pub remove: unsafe fn(&View, &Targets, was_gone: &dyn Fn(usize)) -> usize,
 }
 
@@ -192,13 +199,24 @@ macro_rules! kernels {
             payloads: Column,
         ) -> usize {
             // SAFETY: the caller's promise.
-            unsafe { remove::evict::<K, P>(view, buckets, keys, payloads) }
+            unsafe { renew::evict::<$vector, K, P>(view, buckets, keys, payloads) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn resettle<const K: usize, const P: usize>(
+            view: &View,
+            region: Range<u32>,
+            keys: Column,
+            payloads: Column,
+            len: usize,
+        ) -> usize {
+            // SAFETY: the caller's promise.
+            unsafe { renew::resettle::<$vector, K, P>(view, region, keys, payloads, len) }
         }
         fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
             let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
             let (export, evict, remove) = (export::<K, P>, evict::<K, P>, remove::remove::<K, P>);
-            let route = route::<K>;
-            Some(Kernels { find, find_far: find, insert, sieve, route, export, evict, remove })
+            let (route, resettle) = (route::<K>, resettle::<K, P>);
+            Some(Kernels { find, find_far: find, insert, sieve, route, export, evict, resettle, remove })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),

@@ -75,7 +75,10 @@ impl Block {
         for i in 0..len {
             // SAFETY: the caller's promise.
             let key = unsafe { keys.read(start + i) };
-            (self.stored[i], self.hashes[i]) = (key, view.hasher.hash(key));
+            (self.stored[i], self.hashes[i]) = (key, view.hasher.first_round(key));
+        }
+        for i in 0..len {
+            self.hashes[i] = view.hasher.second_round(self.hashes[i]);
         }
         for i in 0..len {
             let (home, stored) = view.layout.locate(self.stored[i], self.hashes[i]);

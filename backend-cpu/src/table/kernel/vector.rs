@@ -7,6 +7,10 @@ use crate::table::rows::Column;
 
 /// An instruction set. Its functions may be called only where the processor has it.
 pub trait Vector {
+    /// Whether it has AVX-512, and so can take two buckets at a time.
+    #[cfg(target_arch = "x86_64")]
+    const TAKES_PAIRS: bool = false;
+
     /// A bit for each of the first `slots` keys of the aligned `bucket`, set if it is `key`.
     unsafe fn equal_keys(bucket: *const u8, key: u64, width: usize, slots: usize) -> u32;
 
@@ -82,6 +86,8 @@ pub struct Avx512;
 
 #[cfg(target_arch = "x86_64")]
 impl Vector for Avx512 {
+    const TAKES_PAIRS: bool = true;
+
     #[inline(always)]
     unsafe fn equal_keys(bucket: *const u8, key: u64, width: usize, slots: usize) -> u32 {
         // SAFETY: a bucket is one aligned vector, and AVX-512 includes AVX2.
@@ -106,6 +112,22 @@ impl Vector for Avx512 {
             _mm512_cmpeq_epi8_mask(bytes, _mm512_set1_epi8(byte as i8))
         }
     }
+}
+
+/// [`Vector::equal_bytes`] with what every processor of this architecture has.
+#[inline(always)]
+pub fn equal_bytes_anywhere(bytes: &[u8; 64], byte: u8) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: each quarter is one vector, and SSE2 is part of x86-64.
+    let bits = bytes.as_chunks::<16>().0.iter().rev().fold(0, |bits, quarter| unsafe {
+        let equal =
+            _mm_cmpeq_epi8(_mm_loadu_si128(quarter.as_ptr().cast()), _mm_set1_epi8(byte as i8));
+        bits << 16 | _mm_movemask_epi8(equal) as u64
+    });
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the portable form runs anywhere.
+    let bits = unsafe { Portable::equal_bytes(bytes, byte) };
+    bits
 }
 
 /// Starts to load a cache line, which need not exist.

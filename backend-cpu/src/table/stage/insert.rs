@@ -47,6 +47,9 @@ impl Stage {
                 let len = (rows.len - start).min(64);
                 let absent =
                     if look_first { equal_bytes(self.found.at(start), len, 0) } else { !0 };
+                if absent == 0 {
+                    continue;
+                }
                 let bits = rows.kept(start, len) & absent;
                 if bits == !0 {
                     (0..64).for_each(|i| selected.write(count + i, (start + i) as u64));
@@ -101,9 +104,11 @@ impl Stage {
         // SAFETY: the caller's promise. Each byte of `owners` is written before it is borrowed.
         unsafe {
             let len = self.len();
+            if len == 0 {
+                return (&raw mut (*self.header).ends).cast::<u32>().write_bytes(0, division.count);
+            }
             if view.layout.is_wide() {
                 match len {
-                    0 => {}
                     _ if 4 * len > self.rows => wide::tags(table, keys, self.rows, self.numbers),
                     _ => (0..len).map(|index| self.row(index)).for_each(|row| {
                         wide::tags(table, keys.skip(row), 1, self.numbers.skip(row))

@@ -190,7 +190,7 @@ impl Stage {
 
     unsafe fn cell(&self, owner: usize) -> Range<usize> {
         // SAFETY: the caller's promise.
-        let ends = unsafe { &(*self.header).ends };
-        owner.checked_sub(1).map_or(0, |before| ends[before]) as usize..ends[owner] as usize
+        let end = |owner: usize| unsafe { (*self.header).ends[owner] } as usize;
+        owner.checked_sub(1).map_or(0, end)..end(owner)
     }
 }

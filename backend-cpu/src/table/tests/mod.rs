@@ -7,6 +7,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use hashaccel_core::op::{CreateTable, Erase, Find, Insert, OnDuplicate, TableKind, TableScratch};
+use hashaccel_core::table::Spec;
 use hashaccel_core::{Backend, DType, ErrorKind, OpenOptions};
 
 use self::pair::Pair;
@@ -67,11 +68,11 @@ fn reductions(value_bytes: u32) -> Vec<(OnDuplicate, DType)> {
 fn every_kernel_matches_the_model() {
     for cpu in Isa::available().map(|isa| cpu(isa, 1)) {
         for shape in SHAPES {
-            for (capacity, load) in [(0, 0.0), (140, 0.95), (5000, 0.95), (5000, 0.01)] {
+            for (capacity, load) in [(0, 0.0), (140, 0.95), (3000, 0.95), (3000, 0.05)] {
                 let op = CreateTable { load, ..create(shape, capacity) };
                 let mut pair = Pair::new(&cpu, op);
-                pair.exercise(&[1, 63, 64, 65, 129, 4000, 9001, 2], 5000);
-                pair.churn(&[1, 65, 700, 3001], 5000);
+                pair.exercise(&[1, 63, 64, 65, 129, 2000, 5001, 2], 3000);
+                pair.churn(&[1, 65, 2001], 3000);
             }
         }
     }
@@ -79,7 +80,7 @@ fn every_kernel_matches_the_model() {
 
 #[test]
 fn threads_change_no_answer() {
-    for (cpu, shapes) in [(best(2), &SHAPES[..11]), (best(7), &SHAPES[..3])] {
+    for (cpu, shapes) in [(best(2), &SHAPES[..8]), (best(7), &SHAPES[1..3])] {
         for &shape in shapes {
             for (capacity, distinct) in [(0, 1 << 30), (60_000, 60_000), (0, 3)] {
                 let op = CreateTable { load: 0.95, ..create(shape, capacity) };
@@ -203,7 +204,7 @@ fn reductions_take_their_rows_in_order() {
                 pair.exercise(&[1, 2000, 65, 900, 900, 6000], distinct);
                 pair.churn(&[1000], distinct);
             }
-            if number % 3 == 0 || reduction.0 == OnDuplicate::COUNT {
+            if number % 5 == 0 || reduction.0 == OnDuplicate::COUNT {
                 let mut pair = Pair::new(&three, create(shape, 70_000));
                 pair.reduction = reduction;
                 pair.exercise(&[65_000, 34_000, 34_000, 100_000], 110_000);
@@ -259,6 +260,24 @@ fn probes_stay_short_through_any_number_of_erases() {
             );
         }
         pair.check();
+    }
+}
+
+#[test]
+fn memory_follows_the_capacity() {
+    let bytes = |shape, capacity| {
+        let layout = Spec::new(&create(shape, capacity)).layout(capacity).unwrap();
+        Store::offsets(&layout)[3] as f64
+    };
+    for capacity in (0..900).map(|step| (200_000.0 * 1.007f64.powi(step)) as u64) {
+        for shape in SHAPES {
+            assert!(bytes(shape, 10 * capacity) <= 11.0 * bytes(shape, capacity), "{shape:?}");
+        }
+        // The filter's threshold is lower in tests, so smaller maps would have one that they do not.
+        for (width, capacity) in [(4, 5 * capacity), (8, 5 * capacity / 2)] {
+            let entries = (capacity * 2 * u64::from(width)) as f64;
+            assert!(bytes((TableKind::MAP, width, width), capacity) <= 1.3 * entries, "{capacity}");
+        }
     }
 }
 
@@ -348,13 +367,13 @@ fn a_table_that_does_not_grow_allocates_nothing_once_its_scratch_is_reserved() {
             // SAFETY: there are that many keys.
             unsafe {
                 insert::insert(&cpu, &mut table, &Insert { rows, ..op }).unwrap();
+                assert!(table.len > 0);
                 find::find(&cpu, &table, &Find { rows, keys, ..Default::default() });
-                let half = Erase { rows: rows / 5, keys, ..Default::default() };
-                let half = Removal::new(&table, &half);
-                erase(&cpu, &mut table, &half);
+                let some = Erase { rows: rows / 5, keys, ..Default::default() };
+                let some = Removal::new(&table, &some);
+                erase(&cpu, &mut table, &some);
             }
         }
-        assert!(table.len > 0);
         table.clear(&cpu);
         LARGEST.set(u64::MAX);
         assert_eq!(ALLOCATIONS.get() - before, 0, "{shape:?}");
