@@ -20,10 +20,10 @@ const TWO_THREADS_TARGET: f64 = 1.6;
 
 /// Each column's title and width.
 const COLUMNS: [(&str, usize); 6] = [
-    ("Case", 40),
-    ("Peer", 24),
+    ("Case", 58),
+    ("Peer", 27),
     ("hashaccel", 14),
-    ("To the peer", 19),
+    ("To the peer", 20),
     ("To it on huge pages", 19),
     ("Two threads to one", 19),
 ];
@@ -31,10 +31,13 @@ const COLUMNS: [(&str, usize); 6] = [
 /// The ratio to the peer that a case must reach on this device, if any.
 fn target(case: &Case, device: &Device) -> Option<f64> {
     match case {
+        _ if let Some((.., share)) = case.baseline() => Some(share),
         Case::Table(case) if case.entries < LARGE => Some(1.0),
-        Case::Table(case) => Some(if case.work == Work::FindAbsent { 2.0 } else { 3.0 }),
-        Case::Rows(case) if case.work == rows::Work::TpchJoin => Some(2.0),
-        Case::Rows(case) => case.unskewed().map(|_| 1.0),
+        Case::Table(case) if case.width > 8 => Some(2.0),
+        Case::Table(case) => {
+            Some(if matches!(case.work, Work::FindAbsent | Work::Sum) { 2.0 } else { 3.0 })
+        }
+        Case::Rows(case) => (case.work == rows::Work::TpchJoin).then_some(2.0),
         Case::Attention(case) => {
             match (case.dtype == DType::F32, case.pattern == Pattern::Documents) {
                 (true, documents) => Some(if documents { 8.0 } else { 1.3 }),
@@ -49,7 +52,8 @@ fn target(case: &Case, device: &Device) -> Option<f64> {
 fn judged(ratio: f64, target: Option<f64>) -> String {
     match target {
         Some(target) => {
-            format!("{ratio:.2}x ({} {target}x)", if ratio >= target { "meets" } else { "MISSES" })
+            let verdict = if ratio >= target { "meets" } else { "MISSES" };
+            format!("{ratio:.2}x ({verdict} {}x)", (target * 100.0).round() / 100.0)
         }
         None => format!("{ratio:.2}x"),
     }
@@ -68,9 +72,11 @@ fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> 
     ];
     if let Case::Table(table) = case
         && table.entries >= LARGE
+        && times.len() > 2
     {
         cells.push(judged(ratio(3, 1), None));
-        cells.push(judged(ratio(1, 2), Some(TWO_THREADS_TARGET)));
+        let is_plain = table.width <= 8 && table.work != Work::Sum;
+        cells.push(judged(ratio(1, 2), is_plain.then_some(TWO_THREADS_TARGET)));
     }
     if matches!(case, Case::Rows(_)) && times.len() > 2 {
         cells.extend([judged(ratio(3, 1), None), judged(ratio(1, 2), None)]);

@@ -62,6 +62,18 @@ impl Case {
         }
     }
 
+    /// For a case that is held to an easier one and not to a peer: that one, its name, and the share of
+    /// its rows per second that this one must reach.
+    pub fn baseline(&self) -> Option<(Self, &'static str, f64)> {
+        match self {
+            Self::Table(case) => {
+                case.baseline().map(|(case, name, share)| (Self::Table(case), name, share))
+            }
+            Self::Rows(case) => case.unskewed().map(|case| (Self::Rows(case), "uniform keys", 1.0)),
+            Self::Attention(_) => None,
+        }
+    }
+
     /// What it is, with its sizes.
     pub fn name(&self) -> String {
         match self {

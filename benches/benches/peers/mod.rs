@@ -5,6 +5,8 @@ mod huge_pages;
 mod pytorch;
 mod rows;
 
+use std::time::Duration;
+
 use hashaccel::Device;
 use hashaccel_benches::tables::Work;
 use hashaccel_benches::{Case, Job};
@@ -13,6 +15,7 @@ use hashaccel_conformance::Outcome;
 /// One side of a comparison.
 #[derive(Clone, Copy)]
 pub enum Contender {
+    /// Another library, or for a case with a [baseline](Case::baseline), ours on that.
     Peer,
     /// A peer's table, with an allocator that asks for huge pages.
     PeerOnHugePages,
@@ -24,7 +27,7 @@ impl Contender {
     /// The peer, then ours with as many threads, and for tables, ours with two and the tuned peer.
     pub fn all(case: &Case) -> &'static [Self] {
         match case {
-            Case::Rows(case) if case.unskewed().is_some() => &[Self::Peer, Self::Ours(1)],
+            _ if case.baseline().is_some() => &[Self::Peer, Self::Ours(1)],
             Case::Table(_) | Case::Rows(_) => {
                 &[Self::Peer, Self::Ours(1), Self::Ours(2), Self::PeerOnHugePages]
             }
@@ -36,7 +39,7 @@ impl Contender {
         match (self, case) {
             (Self::Ours(threads), _) => format!("hashaccel, threads={threads}"),
             (Self::PeerOnHugePages, _) => format!("{} on huge pages", Self::Peer.name(case)),
-            (_, Case::Rows(case)) if case.unskewed().is_some() => "uniform keys".into(),
+            _ if let Some((_, name, _)) = case.baseline() => name.into(),
             (_, Case::Rows(_)) => "by hand".into(),
             (_, Case::Attention(_)) => "PyTorch".into(),
             (_, Case::Table(case)) => {
@@ -59,16 +62,37 @@ impl Contender {
             (Self::Ours(threads), _) => {
                 case.prepare(&Device::open(&format!("{}/threads={threads}", cpu()))?)
             }
-            (_, Case::Rows(case)) => match case.unskewed() {
-                Some(uniform) => Self::Ours(1).prepare(&Case::Rows(uniform)),
-                None => Ok(rows::prepare(*case, matches!(self, Self::PeerOnHugePages))),
-            },
+            _ if let Some((easier, ..)) = case.baseline() => {
+                let factor = match (case, &easier) {
+                    (Case::Table(case), Case::Table(easier)) => {
+                        case.rows as f64 / easier.rows as f64
+                    }
+                    _ => 1.0,
+                };
+                Ok(Box::new(Scaled(Self::Ours(1).prepare(&easier)?, factor)))
+            }
+            (_, Case::Rows(case)) => {
+                Ok(rows::prepare(*case, matches!(self, Self::PeerOnHugePages)))
+            }
             (_, Case::Attention(case)) => pytorch::prepare(case.problem()),
             (Self::PeerOnHugePages, Case::Table(case)) => {
                 Ok(huge_pages::with_huge_pages(|| hash_tables::prepare(*case)))
             }
             (_, Case::Table(case)) => Ok(hash_tables::prepare(*case)),
         }
+    }
+}
+
+/// A job with its time multiplied, to be that of as many rows as another has.
+struct Scaled(Box<dyn Job>, f64);
+
+impl Job for Scaled {
+    fn run(&mut self) -> Outcome<Duration> {
+        Ok(self.0.run()?.mul_f64(self.1))
+    }
+
+    fn check(&mut self) -> Outcome {
+        self.0.check()
     }
 }
 
