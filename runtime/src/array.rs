@@ -190,6 +190,20 @@ pub(crate) fn zeroed_vec<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     if start.is_null() {
         return Err(failed());
     }
+    #[cfg(target_os = "linux")]
+    ask_for_huge_pages(start, layout.size());
     // SAFETY: the memory has the layout of `len` elements, and zero is a valid `T`.
     Ok(unsafe { Vec::from_raw_parts(start.cast(), len, len) })
+}
+
+/// On small pages, first touching a large result can cost as much as computing it.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE: usize = 2 << 20;
+    let skipped = start.addr().next_multiple_of(HUGE) - start.addr();
+    if bytes >= 2 * HUGE {
+        let (start, bytes) = (start.wrapping_add(skipped), (bytes - skipped) / HUGE * HUGE);
+        // SAFETY: this advice changes no memory's contents, and may be refused.
+        unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
 }
