@@ -24,12 +24,8 @@ impl Tile<'_> {
 
     unsafe fn load_dense(&mut self, panel: &Panel) {
         let (op, kernels, keys) = (self.call.op, self.call.kernels, self.keys);
-        let (dense, group) = (&op.bias.dense, (op.heads / op.bias.heads) as u32);
-        let starts = panel.each(|[entry, head, query, _]| {
-            dense.at([entry, (head as u32 / group) as usize, query, 0])
-        });
-        let starts = &starts[..panel.live];
-        let strip = Strip::new(dense, keys.len());
+        let starts = &panel.starts_in(self.call, &op.bias.dense, op.bias.heads)[..panel.live];
+        let strip = Strip::new(&op.bias.dense, keys.len());
         let (rows, columns) = (&mut self.buffers.staging, &mut self.buffers.bias);
 
         let shared = starts.iter().all(|&start| start == starts[0]).then_some(starts[0]);

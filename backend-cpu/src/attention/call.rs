@@ -76,7 +76,7 @@ impl<'a> Call<'a> {
 
     /// The tiles that each row of the plan takes.
     fn tiles(&self) -> impl Iterator<Item = usize> {
-        self.plan.rows.iter().map(|row| row.steps(TILE_KEYS as _) as usize)
+        self.plan.rows.iter().map(|row| row.steps(TILE_KEYS))
     }
 
     /// The most tiles with work in any row of the plan.

@@ -79,6 +79,12 @@ impl Panel {
         self.live.next_multiple_of(call.kernels.lanes)
     }
 
+    /// Where each live lane's row starts, in a tensor that has 1 head, the KV heads or all of them.
+    pub fn starts_in(&self, call: &Call<'_>, tensor: &Tensor, heads: u64) -> [Address; PANEL] {
+        let shared = (heads != call.op.heads).then_some(if heads == 1 { 0 } else { self.kv_head });
+        self.each(|[entry, head, query, _]| tensor.at([entry, shared.unwrap_or(head), query, 0]))
+    }
+
     /// An earlier lane with the same start in a broadcast tensor: the last head's, or the last query's.
     pub fn twin(&self, starts: &[Address], lane: usize) -> Option<usize> {
         let mut earlier = [1, self.heads.1].into_iter().filter_map(|by| lane.checked_sub(by));

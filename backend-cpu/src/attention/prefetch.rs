@@ -1,14 +1,35 @@
 //! Fetching what is needed next into the cache, a little at a time, while the products run.
 
-use hashaccel_core::Address;
+use hashaccel_core::{Address, Tensor};
 
-use super::kernels::{Strip, TILE_KEYS};
+use super::call::Call;
+use super::kernels::{BLOCK, PANEL, Strip, TILE_KEYS};
+use super::panel::Panel;
+use super::walk::Keys;
 
 const LINE: u64 = 64;
 
-/// A row for each key of a tile, of which some are still to be fetched.
+/// What a product fetches as it goes.
 pub struct Prefetch {
-    pub starts: [Address; TILE_KEYS],
+    /// A row for each key of a tile.
+    pub by_key: Rows<TILE_KEYS>,
+    /// A row for each lane of a panel.
+    pub by_lane: Rows<PANEL>,
+}
+
+impl Prefetch {
+    pub const IDLE: Self = Self { by_key: Rows::IDLE, by_lane: Rows::IDLE };
+
+    #[inline(always)]
+    pub fn step(&mut self) {
+        self.by_key.step();
+        self.by_lane.step();
+    }
+}
+
+/// Rows, of which some are still to be fetched.
+pub struct Rows<const MOST: usize> {
+    pub starts: [Address; MOST],
     bytes: u64,
     next: usize,
     end: usize,
@@ -16,8 +37,8 @@ pub struct Prefetch {
     pace: usize,
 }
 
-impl Prefetch {
-    pub const IDLE: Self = Self { starts: [0; _], bytes: 0, next: 0, end: 0, pace: 0 };
+impl<const MOST: usize> Rows<MOST> {
+    const IDLE: Self = Self { starts: [0; _], bytes: 0, next: 0, end: 0, pace: 0 };
 
     /// Fetches the strips at the first `rows` of the starts, over `steps` steps. Elements that do not
     /// lie together are left to the processor.
@@ -28,7 +49,10 @@ impl Prefetch {
     }
 
     #[inline(always)]
-    pub fn step(&mut self) {
+    fn step(&mut self) {
+        if self.next == self.end {
+            return;
+        }
         let rows = self.next..self.end.min(self.next + self.pace);
         self.next = rows.end;
         for &start in &self.starts[rows] {
@@ -37,6 +61,25 @@ impl Prefetch {
                 fetch::<FAR>(first.wrapping_add(offset as usize));
                 offset += LINE;
             }
+        }
+    }
+}
+
+impl Rows<PANEL> {
+    /// Fetches a tile's part of the rows of a bias or its gradient, over one product. Rows that all
+    /// queries share are in the cache already, and scattered keys are left to the processor.
+    pub fn begin_bias(
+        &mut self,
+        call: &Call<'_>,
+        panel: &Panel,
+        bias: (&Tensor, u64),
+        keys: Keys<'_>,
+    ) {
+        let (mut tensor, heads) = (*bias.0, bias.1);
+        if let (Keys::Run { first, count }, true) = (keys, tensor.strides[2] != 0) {
+            tensor.address = tensor.at([0, 0, 0, first]);
+            self.starts = panel.starts_in(call, &tensor, heads);
+            self.begin(Strip::new(&tensor, count), panel.live, count.div_ceil(BLOCK));
         }
     }
 }

@@ -29,7 +29,9 @@ pub struct Tile<'a> {
     pub loaded: u32,
     /// The row of the dense bias that `buffers` holds in every lane, if any.
     pub shared_bias: Option<Address>,
-    /// The rows of K and of V of the tile after this one.
+    /// Whether `buffers` has yet to get the bias of the panel last met.
+    bias_is_due: bool,
+    /// The rows of K and of V of the tile after this one. The first also fetches the bias.
     pub next: [Prefetch; 2],
     /// Where each key's rows of K and of V start, for whole blocks that have a key that is present.
     pub starts: [[Address; TILE_KEYS]; 2],
@@ -51,6 +53,7 @@ impl<'a> Tile<'a> {
             keys: Keys::NONE,
             loaded: 0,
             shared_bias: None,
+            bias_is_due: false,
             next: [Prefetch::IDLE; 2],
             starts: [[0; _]; 2],
             present: 0,
@@ -66,17 +69,18 @@ impl<'a> Tile<'a> {
         // SAFETY: the caller's promise.
         unsafe {
             self.present = self.next_present.unwrap_or_else(|| self.locate(keys));
-            self.starts = self.next.each_ref().map(|next| next.starts);
+            self.starts = self.next.each_ref().map(|next| next.by_key.starts);
             self.next_present = Some(self.locate(next));
         }
         for ((strip, prefetch), steps) in self.strips().into_iter().zip(&mut self.next).zip(steps) {
-            prefetch.begin(strip, next.len(), steps);
+            prefetch.by_key.begin(strip, next.len(), steps);
         }
     }
 
     /// Puts the starts of these keys' rows into `next`. Returns a bit for each whose page is in range.
     unsafe fn locate(&mut self, keys: Keys<'_>) -> u128 {
-        let (op, entry, [of_keys, of_values]) = (self.call.op, self.entry, &mut self.next);
+        let (op, entry) = (self.call.op, self.entry);
+        let [of_keys, of_values] = self.next.each_mut().map(|next| &mut next.by_key);
         let origins =
             |batch, first| [&op.k, &op.v].map(|it| it.at([batch, self.kv_head, first, 0]));
         let strides = [&op.k, &op.v].map(|it| it.strides[2] * it.dtype.bytes() as i64);
@@ -121,7 +125,7 @@ impl<'a> Tile<'a> {
         [Strip::new(&op.k, op.head_size as usize), Strip::new(&op.v, op.value_size as usize)]
     }
 
-    /// Readies the mask and the bias for a panel. Returns a bit for each block in which it keeps a pair.
+    /// Readies the mask for a panel. Returns a bit for each block in which it keeps a pair.
     pub unsafe fn meet(&mut self, panel: &Panel, full: bool) -> u32 {
         let all = self.keys.all();
         // A last block that is cut short is masked like any other.
@@ -136,9 +140,10 @@ impl<'a> Tile<'a> {
         }
         let blocks = (kept & self.present).to_le_bytes().into_iter().enumerate();
         let blocks = blocks.fold(0, |all, (block, keys)| all | u32::from(keys != 0) << block);
-        if blocks != 0 {
-            // SAFETY: the caller's promise.
-            unsafe { self.load_bias(panel) };
+        self.bias_is_due = true;
+        let bias = &self.call.op.bias;
+        if blocks != 0 && bias.dense.is_present() {
+            self.next[0].by_lane.begin_bias(self.call, panel, (&bias.dense, bias.heads), self.keys);
         }
         blocks
     }
@@ -173,7 +178,12 @@ impl<'a> Tile<'a> {
     }
 
     /// What turns the products of a run into scores, for the panel last met.
-    pub fn scoring(&self, panel: &Panel, run: Range<usize>) -> Scoring<'_> {
+    pub unsafe fn scoring(&mut self, panel: &Panel, run: Range<usize>) -> Scoring<'_> {
+        // The bias is loaded only now, since making the products has fetched it.
+        if std::mem::take(&mut self.bias_is_due) {
+            // SAFETY: the caller's promise.
+            unsafe { self.load_bias(panel) };
+        }
         let op = self.call.op;
         let biased = op.bias.dense.is_present() || op.bias.alibi_slopes.is_present();
         Scoring {

@@ -141,7 +141,7 @@ fn tiles<'a>(
     });
     let listed = list.into_iter().flat_map(Keys::cut);
     let listed = listed.map(|keys| (keys, matches!(keys, Keys::List { rest: [], .. })));
-    let steps = plan.rows[plan.row_index(entry, head, row)].steps(TILE_KEYS as _);
-    let share = share_of(steps as usize, part, parts);
+    let steps = plan.rows[plan.row_index(entry, head, row)].steps(TILE_KEYS);
+    let share = share_of(steps, part, parts);
     plain.chain(listed).take(share.end).skip(share.start)
 }

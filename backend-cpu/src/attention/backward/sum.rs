@@ -13,7 +13,8 @@ use crate::threads::Threads;
 pub struct Sum<'a> {
     call: &'a Call<'a>,
     given: &'a Tensor,
-    sums: Tensor,
+    /// Its stride is zero along an axis of size one, so it broadcasts as the gradient does.
+    pub sums: Tensor,
     copy: Option<Memory>,
     shape: [usize; 4],
     /// Whether its rows are packed keys.
@@ -44,8 +45,10 @@ impl<'a> Sum<'a> {
             let bytes =
                 bytes.ok_or_else(|| error!(OutOfMemory, "a gradient is too large for f32"))?;
             let copy = Memory::zeroed(bytes)?;
-            let entry = if packed { 0 } else { heads * length * size };
-            let strides = [entry, length * size, size, 1].map(|stride| stride as i64);
+            let strides = [(batch, heads * length * size), (heads, length * size), (length, size)];
+            let [entry, head, row] =
+                strides.map(|(count, step)| if count == 1 { 0 } else { step as i64 });
+            let strides = [entry, head, row, 1];
             let address = copy.as_ptr() as Address;
             sum.sums = Tensor { address, strides, dtype: DType::F32, reserved: 0 };
             sum.copy = Some(copy);
@@ -56,11 +59,6 @@ impl<'a> Sum<'a> {
     /// Where a row's sums start.
     pub fn row(&self, index: [usize; 4]) -> Address {
         self.sums.at(self.place(index))
-    }
-
-    /// The bytes from one row's sums to the next.
-    pub fn step(&self) -> i64 {
-        4 * self.sums.strides[2]
     }
 
     fn place(&self, [entry, head, row, _]: [usize; 4]) -> [usize; 4] {

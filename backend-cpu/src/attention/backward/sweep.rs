@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use hashaccel_core::Address;
 
 use super::Backward;
 use super::sum::Sum;
@@ -78,7 +77,7 @@ pub struct Sweep<'a> {
     backward: &'a Backward<'a>,
     tile: Tile<'a>,
     results: &'a mut Results,
-    /// The current tile's rows of dK and of dV.
+    /// The current tile's rows of dK and of dV. The first also fetches those of dBias.
     targets: [Prefetch; 2],
 }
 
@@ -134,11 +133,12 @@ impl<'a> Sweep<'a> {
         let (sums, sizes) = (&self.backward.of_keys, sizes(self.call));
         for ((sum, target), size) in sums.iter().zip(&mut self.targets).zip(sizes) {
             let Some(sum) = sum else { continue };
-            let (first, step) = (sum.row([self.tile.entry, self.tile.kv_head, 0, 0]), sum.step());
+            let (first, step) =
+                (sum.row([self.tile.entry, self.tile.kv_head, 0, 0]), 4 * sum.sums.strides[2]);
             keys.each(|place, key| {
-                target.starts[place] = first.wrapping_add_signed(key as i64 * step)
+                target.by_key.starts[place] = first.wrapping_add_signed(key as i64 * step)
             });
-            target.begin(Strip::plain(size), keys.len(), steps);
+            target.by_key.begin(Strip::plain(size), keys.len(), steps);
         }
     }
 
@@ -150,6 +150,10 @@ impl<'a> Sweep<'a> {
         let fresh = unsafe { self.tile.load(blocks) };
         for (rows, size) in self.results.of_keys.iter_mut().zip(sizes(self.call)) {
             runs(fresh).for_each(|run| clear(&mut rows[run], size));
+        }
+        if let Some(sum) = self.backward.of_bias.as_ref().filter(|_| blocks != 0) {
+            let bias = (&sum.sums, self.backward.op.dbias_heads);
+            self.targets[0].by_lane.begin_bias(self.call, panel, bias, self.tile.keys);
         }
         blocks
     }
@@ -233,7 +237,7 @@ impl<'a> Sweep<'a> {
     /// Adds the tile's dK and dV to their sums.
     unsafe fn add_keys(&mut self) {
         for side in (0..2).filter(|&side| self.backward.of_keys[side].is_some()) {
-            let starts = &self.targets[side].starts[..self.tile.keys.len()];
+            let starts = &self.targets[side].by_key.starts[..self.tile.keys.len()];
             for run in runs(self.tile.loaded) {
                 let (rows, size) =
                     (&self.results.of_keys[side][run.clone()], sizes(self.call)[side]);
@@ -256,11 +260,7 @@ impl<'a> Sweep<'a> {
         // SAFETY: the kernels were chosen for this processor.
         unsafe { (call.kernels.from_lanes)(columns, rows) };
 
-        let group = (call.op.heads / op.dbias_heads) as usize;
-        let own = |index, size| if size == 1 { 0 } else { index };
-        let starts: [Address; PANEL] = panel.each(|[entry, head, query, _]| {
-            sum.row([own(entry, op.dbias_batch), head / group, own(query, op.dbias_queries), 0])
-        });
+        let starts = panel.starts_in(call, &sum.sums, op.dbias_heads);
         // Lanes with the same row are summed here first, which keeps the long sum's error small.
         for (lane, &start) in starts[..panel.live].iter().enumerate().rev() {
             let (before, row) = rows[..=lane].split_at_mut(lane);

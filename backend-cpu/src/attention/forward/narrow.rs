@@ -81,11 +81,11 @@ impl Narrow<'_> {
         loaded: bool,
     ) -> bool {
         let (kernels, strips) = (tile.call.kernels, tile.strips());
-        let copies = loaded.then(|| {
-            let rows = [&tile.buffers.keys, &tile.buffers.values];
-            rows.map(|rows| rows.each_ref().map(|row| row.as_ptr() as Address))
-        });
-        let starts = copies.as_ref().unwrap_or(&tile.starts);
+        let copies = [&tile.buffers.keys, &tile.buffers.values];
+        let starts = match loaded {
+            true => copies.map(|rows| rows.each_ref().map(|row| row.as_ptr() as Address)),
+            false => tile.starts,
+        };
         let [keys, values] = [0, 1].map(|side| Rows {
             dtype: if loaded { DType::F32 } else { strips[side].dtype },
             vectors: strips[side].length.div_ceil(kernels.lanes),
