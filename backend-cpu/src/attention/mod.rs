@@ -23,11 +23,13 @@ mod vector;
 mod walk;
 
 use hashaccel_core::Result;
-use hashaccel_core::op::Op;
+use hashaccel_core::op::{Attend, Op};
+use hashaccel_core::plan::Bounds;
 
 use self::plan::OwnedPlan;
 pub use self::scratch::Spare;
 use crate::Cpu;
+use crate::threads::Threads;
 
 /// Runs an attention operation.
 ///
@@ -47,17 +49,47 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::MapTiles(op) => (*plan(op.plan)).map_tiles(op),
             Op::InspectPlan(op) => (op.address, op.layout) = (*plan(op.plan)).bytes(),
             Op::Attend(op) => {
-                let call = call::Call::new(op, (*plan(op.plan)).view(), cpu.isa);
-                forward::run(&call, &cpu.threads, &cpu.attention_scratch)?;
+                let plan = (*plan(op.plan)).view();
+                let alone = alone_if_overlapping(op, plan.pairs.bounds)?;
+                let threads = alone.as_ref().unwrap_or(&cpu.threads);
+                forward::run(&call::Call::new(op, plan, cpu.isa), threads, &cpu.attention_scratch)?;
             }
             Op::AttendBackward(op) => {
                 let forward = op.forward()?;
                 let plan = (*plan(forward.plan)).view();
-                backward::run((op, &forward), plan, cpu.isa, &cpu.threads, &cpu.attention_scratch)?;
+                let alone = alone_if_overlapping(&forward, plan.pairs.bounds)?;
+                let threads = alone.as_ref().unwrap_or(&cpu.threads);
+                backward::run((op, &forward), plan, cpu.isa, threads, &cpu.attention_scratch)?;
             }
             Op::Merge(op) => merge::run(op, cpu.isa, &cpu.threads),
             other => return Err(other.unsupported()),
         }
     }
     Ok(())
+}
+
+/// One thread, if bad starts make packed sequences share positions that threads would race to write.
+fn alone_if_overlapping(op: &Attend, entries: &[Bounds]) -> Result<Option<Threads>> {
+    let overlap = |flag, place: fn(&Bounds) -> (u32, u32)| {
+        let (mut places, mut end) = (entries.iter().map(place).filter(|place| place.1 != 0), 0);
+        op.flags & flag != 0
+            && places.any(|(start, length)| start < std::mem::replace(&mut end, start + length))
+    };
+    let overlaps = overlap(Attend::PACKED_QUERIES, |entry| (entry.q_start, entry.queries))
+        || overlap(Attend::PACKED_KEYS, |entry| (entry.kv_start, entry.keys));
+    overlaps.then(|| Threads::new(1)).transpose()
+}
+
+#[test]
+fn only_sequences_that_share_positions_lose_their_threads() {
+    let entries = |places: [(u32, u32); 3]| {
+        places.map(|(q_start, queries)| Bounds { q_start, queries, ..bytemuck::Zeroable::zeroed() })
+    };
+    let is_alone = |flags, places| {
+        let op = Attend { flags, ..Default::default() };
+        alone_if_overlapping(&op, &entries(places)).unwrap().is_some()
+    };
+    assert!(is_alone(Attend::PACKED_QUERIES, [(0, 9), (0, 0), (8, 9)]));
+    assert!(!is_alone(Attend::PACKED_QUERIES, [(0, 9), (0, 0), (9, 9)]));
+    assert!(!is_alone(Attend::PACKED_KEYS, [(0, 9), (0, 9), (0, 9)]));
 }

@@ -65,15 +65,17 @@ impl Gradient {
         self.add(self.values.position([entry, head, at, 0]), factor, rounded, row);
     }
 
-    fn check(&self, got: &Dense, tolerance: f64) -> Outcome {
+    /// Where terms cancel, the error is relative to `share` of their size.
+    fn check(&self, got: &Dense, tolerance: f64, share: f64) -> Outcome {
         let mut errors = Errors::default();
         for index in rows(self.values.shape) {
             errors.add(index, got.row(index), self.values.row(index))?;
         }
         let stray = (0..got.values.len()).find(|&at| !self.reached[at] && got.values[at] != 0.0);
         require!(stray.is_none(), "element {stray:?} is not zero, but no kept pair reaches it");
-        // With one key, say, dQ is a difference of equal terms, and no relative error is possible.
-        errors.check(tolerance, self.terms / 16.0)
+        // Against a reference of zeros, as for dQ with one key, the tolerance is absolute.
+        let is_zero = self.values.values.iter().all(|&value| value == 0.0);
+        errors.check(tolerance, if is_zero { 0.0 } else { self.terms * share * share })
     }
 }
 
@@ -128,7 +130,11 @@ impl Problem {
         for ((name, want), got) in GRADIENTS.iter().zip(self.gradients(dout)).zip(got) {
             let Some(got) = got else { continue };
             require!(got.shape == want.values.shape, "{name} has shape {:?}", got.shape);
-            want.check(got, 2.5 * self.tolerance()).map_err(|stop| stop.within(name))?;
+            // An output in 16 bits is rounded before backward reads it, and any weight has the error of
+            // its score. Differences of `f32` products have neither.
+            let is_exact = self.q.dtype == DType::F32 && ["dq", "dk", "dbias"].contains(name);
+            let share = if is_exact { 1.0 / 16.0 } else { 1.0 / 4.0 };
+            want.check(got, 2.5 * self.tolerance(), share).map_err(|stop| stop.within(name))?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
-// What turns a product into a score, apart from any layout of threads. Forward and backward must
-// get the same bits, so each rounding here is spelled out.
+// What turns a product into a score, apart from any layout of threads. Forward and backward share
+// it, so they differ only by the rounding of a multiply and add that a compiler fuses in one of
+// them.
 
 // `cap * tanh(product / cap)`. Vulkan's own tanh is a quotient of exponentials, which overflows,
 // and has no relative accuracy near zero.
