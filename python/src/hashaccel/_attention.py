@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from . import _abi as abi
 from ._call import Array, Call
 from ._device import Device
-from ._kinds import is_torch
-from ._library import InvalidArgument, integer, lib, sized
+from ._kinds import wants_gradient
+from ._library import InvalidArgument, Unsupported, integer, lib, sized
 from ._mask import Mask, Plan, shape_of
 from ._view import NAMES
 
@@ -65,7 +65,7 @@ class _Attention(Call):
         )
         raw.bias, self.inputs, self.is_packed = ctypes.addressof(self.bias), raw, False
         if isinstance(mask, Plan):
-            raw.plan, self.is_packed = mask._handle.address, mask._is_packed
+            raw.plan, self.is_packed = mask._handle.address, mask._packs_queries
         elif isinstance(mask, Mask):
             self.mask, self.is_packed = mask._raw(self, None), mask.packed_queries is not None
             raw.mask = ctypes.addressof(self.mask)
@@ -75,9 +75,9 @@ class _Attention(Call):
             )
         if given.softcap is not None and not ctypes.c_float(given.softcap).value > 0:
             raise InvalidArgument(f"softcap is {given.softcap}; pass a positive number, or None")
-        self.options.flags = (
-            given.scale is not None
-        ) * abi.ATTENTION_SCALE | given.deterministic * abi.ATTENTION_DETERMINISTIC
+        self.options.flags = (given.scale is not None) * abi.ATTENTION_SCALE | bool(
+            given.deterministic
+        ) * abi.ATTENTION_DETERMINISTIC
         self.options.scale, self.options.softcap = given.scale or 0, given.softcap or 0
         if min(raw.q.rank, raw.k.rank, raw.v.rank) < 2:
             raise InvalidArgument(
@@ -165,7 +165,9 @@ def attention(
     """
     inputs = (q, k, v, bias, sinks)
     options = Options(mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device)
-    if any(is_torch(array) and array.requires_grad for array in inputs):
+    if wants_gradient(alibi):
+        raise Unsupported("alibi has no gradient; pass alibi.detach(), or the slopes as a bias")
+    if any(map(wants_gradient, inputs)):
         from ._autograd import differentiable
 
         out, stats, lse = differentiable(inputs, options, return_lse)
@@ -204,6 +206,10 @@ def merge(
     a: tuple[Array, Array], b: tuple[Array, Array], *, device: Device | str | None = None
 ) -> tuple[Array, Array]:
     """Joins two (output, statistics) of the same queries over disjoint sets of keys. It has no gradient."""
+    if wants_gradient(a[0]) or wants_gradient(b[0]):
+        raise Unsupported(
+            "merge has no gradient; call it under torch.no_grad(), and use attention_backward"
+        )
     call = Call(a[0], device)
     first, second, out = (sized(abi.attention_outputs) for _ in range(3))
     first.out, first.stats = call.tensor("a's output", a[0]), call.tensor("a's statistics", a[1])

@@ -8,10 +8,10 @@ import torch
 from ._attention import Options, backward, forward
 from ._call import Array
 from ._library import InvalidArgument, Unsupported
-from ._mask import Mask, Plan
+from ._mask import Mask, Plan, four_axes
 
 
-class _Attend(torch.autograd.Function):  # type: ignore[misc]
+class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, options: Options, lse: bool, *inputs: Array) -> tuple[Array, ...]:
         results = forward(inputs, options, True, lse)
@@ -40,31 +40,27 @@ def _updates(options: Options) -> int:
 
 
 def differentiable(inputs: tuple[Array, ...], options: Options, lse: bool) -> tuple[Array, ...]:
-    if not torch.is_grad_enabled():
-        return forward(inputs, options, True, lse)
     if options.page_table is not None:
         raise Unsupported("attention over pages has no gradient; call it under torch.no_grad()")
-    q, k, v, bias, sinks = (None if array is None else torch.as_tensor(array) for array in inputs)
-    # The library sums neither dK and dV over the batch, nor dBias over the keys. Autograd does.
-    if q.dim() == 4 and q.shape[0] != 1:
-        k, v = (
-            array.expand(q.shape[0], *(1, 1, *array.shape)[-3:])
-            if (1, 1, 1, 1, *array.shape)[-4] == 1
-            else array
-            for array in (k, v)
-        )
-    if bias is not None and bias.requires_grad and bias.shape[-1:] in ((), (1,)) and k.dim() > 1:
-        bias = bias.expand(*bias.shape[:-1], _keys(options.mask, k))
+    tensors: list[Array] = [None if each is None else torch.as_tensor(each) for each in inputs]
+    (q, k, v, bias, sinks), plan = tensors, options.mask
     # A plan is shared with backward, and keeps the mask as it is now.
-    if isinstance(options.mask, Mask):
-        options = replace(options, mask=options.mask.plan(q, k, bias, device=options.device))
-    options = replace(
-        options, deterministic=options.deterministic or torch.are_deterministic_algorithms_enabled()
+    if isinstance(plan, Mask):
+        plan = plan.plan(q, k, bias, device=options.device)
+    if isinstance(plan, Plan):
+        batch, keys = 1 if plan._packs_keys else plan._batch, plan._keys
+    else:
+        batch, keys = four_axes(q.shape)[0], four_axes(k.shape)[2]
+
+    # The library sums neither dK and dV over the batch, nor dBias over the keys. Autograd does.
+    k, v = (
+        each.expand(batch, *four_axes(each.shape)[1:])
+        if four_axes(each.shape)[0] < 2 <= batch
+        else each
+        for each in (k, v)
     )
-    return tuple(_Attend.apply(options, lse, q, k, v, bias, sinks))
-
-
-def _keys(mask: Mask | Plan | None, k: Array) -> int:
-    if isinstance(mask, Plan):
-        return int(mask._keys)
-    return int(mask.packed_keys[1] if mask and mask.packed_keys else k.shape[-2])
+    if bias is not None and bias.requires_grad and four_axes(bias.shape)[3] == 1:
+        bias = bias.expand(*bias.shape[:-1], keys)
+    deterministic = options.deterministic or torch.are_deterministic_algorithms_enabled()
+    options = replace(options, mask=plan, deterministic=deterministic)
+    return tuple(_Attend.apply(options, lse, q, k, v, bias, sinks))  # type: ignore[no-untyped-call]

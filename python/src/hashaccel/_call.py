@@ -1,14 +1,14 @@
 """One call's arrays, and the device and stream that it runs on."""
 
-import ctypes
+from ctypes import Structure, byref
 from typing import Any
 
 import numpy as np
 
 from . import _abi as abi
 from ._device import Device, device_of
-from ._kinds import NUMPY, Kind, Shape, from_list, kind_of
-from ._library import InvalidArgument, check, choice, lib
+from ._kinds import NUMPY, Kind, Shape, address_of, from_list, kind_of
+from ._library import Handle, InvalidArgument, check, choice, lib
 from ._view import TYPES, View
 
 Array = Any
@@ -19,7 +19,10 @@ class Call:
     """Results are of the kind of the `first` array. By default the call runs where that lives."""
 
     def __init__(self, first: Array, device: Device | str | None) -> None:
-        self.first, self.kind = first, kind_of(first) or NUMPY
+        self.first, self.kind = (
+            first,
+            NUMPY if type(first) is np.ndarray else kind_of(first) or NUMPY,
+        )
         self._device = None if device is None else device_of(device)
         self._views: list[View] = []
         self._on_gpu: Kind | None = None
@@ -33,10 +36,13 @@ class Call:
 
     def view(self, name: str, array: Array, dtype: str | None = None, packed: bool = True) -> View:
         """Where an array is. `dtype` is that of a list."""
-        kind = kind_of(array)
+        kind = NUMPY if type(array) is np.ndarray else kind_of(array)
         if kind is None:
             kind, array = NUMPY, from_list(name, array, dtype)
-        return self.add(name, kind.view(name, array, packed), kind)
+        view = kind.view(name, array, packed)
+        if packed and view.strides:
+            raise InvalidArgument(f"{name} has strides {view.strides}; pass a contiguous array")
+        return self.add(name, view, kind)
 
     def add(self, name: str, view: View, kind: Kind) -> View:
         self._views.append(view)
@@ -49,7 +55,7 @@ class Call:
             raise InvalidArgument(
                 f"{name} is on cuda:{view.cuda}, but the call is on {self._device.name}; pass an array that is there or on the CPU"
             )
-        stream = self._device._borrow(kind.stream(view.cuda))
+        stream = self._device._borrow(*kind.stream(view.cuda))
         if self._on_gpu and stream is not self.stream:
             raise InvalidArgument(
                 f"{name} is on another CUDA stream than the call's other arrays; pass arrays of one library"
@@ -67,7 +73,10 @@ class Call:
 
     def output(self, array: abi.array, shape: Shape, dtype: str) -> Array:
         made = self.kind.new(self.first, shape, dtype, False)
-        self.point(array, self.view("a result", made))
+        if self.kind is NUMPY:
+            array.host, array.bytes = address_of(made), made.nbytes
+        else:
+            self.point(array, self.view("a result", made))
         return made
 
     def id_type(self, asked: Any) -> str:
@@ -110,12 +119,18 @@ class Call:
 
     def run(self, function: Any, *arguments: Any) -> None:
         """Calls a C function on the stream, with each struct by pointer."""
-        pointers = [
-            ctypes.byref(each) if isinstance(each, ctypes.Structure) else each for each in arguments
-        ]
+        pointers = [byref(each) if isinstance(each, Structure) else each for each in arguments]
         check(function(self.stream, *pointers))
         if self._on_gpu and self._on_gpu.waits:
             check(lib.stream_wait(self.stream))
+
+    def create(self, function: Any, destroy: Any, *arguments: Any) -> Handle:
+        """The same, for a function that makes a handle."""
+        return Handle(self._run_for_handle, destroy, function, *arguments)
+
+    def _run_for_handle(self, *arguments: Any) -> int:
+        self.run(*arguments)
+        return abi.OK
 
     def result(self, array: Array) -> Array:
         return None if array is None else self.kind.result(array)
@@ -128,6 +143,7 @@ def dtype_name(dtype: Any) -> str:
     if type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
     try:
-        return np.dtype(dtype).name
-    except TypeError:
+        # NumPy would take None for float64.
+        return "None" if dtype is None else str(np.dtype(dtype).name)
+    except (TypeError, ValueError):
         return repr(dtype)

@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import os
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,8 +14,10 @@ from ._library import Handle, InvalidArgument, check, lib, sized, text
 
 _KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU: "software gpu"}
 
-# Each device's borrowed streams, shared so that any Device's `wait` covers them.
-_borrowed: dict[str, dict[int, Handle]] = {}
+_PER_THREAD_STREAM = 2
+
+# Each device's borrowed streams and their owners, shared so that any Device's `wait` covers them.
+_borrowed: dict[str, dict[tuple[int, int], tuple[Handle, object]]] = {}
 
 
 class Device:
@@ -29,6 +33,10 @@ class Device:
     """Its bytes, or 0 if that is unknown."""
 
     def __init__(self, name: str = "auto") -> None:
+        if not isinstance(name, str):
+            raise InvalidArgument(
+                f'device is {name!r}; pass a Device, or a name such as "cpu" or "cuda:0"'
+            )
         if name.startswith(("auto", "cuda")):
             _prepare_cuda()
         self._handle = Handle(lib.device_open, lib.device_destroy, text("device", name.encode()))
@@ -41,15 +49,17 @@ class Device:
 
     def wait(self) -> None:
         """Waits for the calls on GPU arrays, and raises any fault that they met, such as TableFull."""
-        for stream in [self._stream, *self._borrowed.values()]:
+        check(lib.stream_wait(self._stream))
+        for stream, _ in list(self._borrowed.values()):
             check(lib.stream_wait(stream))
 
-    def _borrow(self, cuda_stream: int) -> Handle:
-        """The caller's CUDA stream. It is kept, since it has scratch and faults of its own."""
-        if cuda_stream not in self._borrowed:
+    def _borrow(self, cuda_stream: int, owner: object) -> Handle:
+        """The caller's CUDA stream. It has scratch and faults of its own, so it is kept alive."""
+        key = cuda_stream, threading.get_ident() if cuda_stream == _PER_THREAD_STREAM else 0
+        if key not in self._borrowed:
             stream = Handle(lib.stream_wrap_cuda, lib.stream_destroy, self._handle, cuda_stream)
-            self._borrowed.setdefault(cuda_stream, stream)
-        return self._borrowed[cuda_stream]
+            self._borrowed.setdefault(key, (stream, owner))
+        return self._borrowed[key][0]
 
     @functools.cached_property
     def _memory(self) -> Handle:
@@ -67,13 +77,10 @@ def device_of(device: "Device | str") -> Device:
     if isinstance(device, Device):
         return device
     # PyTorch's devices print as our names.
-    if not isinstance(device, str) and type(device).__module__ != "torch":
-        raise InvalidArgument(
-            f'device is {device!r}; pass a Device, or a name such as "cpu" or "cuda:0"'
-        )
-    name = str(device)
-    if name not in _opened:
-        _opened.setdefault(name, Device(name))
+    name = str(device) if type(device).__module__ == "torch" else device
+    if not isinstance(name, str) or name not in _opened:
+        opened = Device(name)
+        _opened.setdefault(name, opened)
     return _opened[name]
 
 
@@ -97,16 +104,14 @@ def _listing() -> Iterator[tuple[str, str | None]]:
 
 @functools.cache
 def _prepare_cuda() -> None:
-    with contextlib.suppress(OSError):
-        ctypes.CDLL("libcuda.so.1")
-        load_nvrtc()
-
-
-def load_nvrtc() -> None:
     """Loads PyPI's NVRTC, which is not on the loader's path, so that the backend finds it by name."""
-    for folder in filter(None, sys.path):
-        # In this order the builtins come first, which NVRTC also opens by name.
-        for file in sorted(Path(folder).glob("nvidia/*/lib/libnvrtc*.so.*")):
-            if ".alt." not in file.name:
-                with contextlib.suppress(OSError):
-                    ctypes.CDLL(str(file))
+    if "HASHACCEL_NVRTC" in os.environ:
+        return
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return
+    for folder in filter(os.path.isabs, sys.path):
+        for file in Path(folder).glob("nvidia/*/lib/libnvrtc.so.1[23]"):
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(str(file))

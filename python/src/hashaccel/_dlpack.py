@@ -36,12 +36,18 @@ class _Tensor(ctypes.Structure):
     )
 
 
-def export(array: Any, stream: int | None) -> Any:
-    """The array's capsule, once its work so far is ordered before `stream`."""
+def view_on(name: str, array: Any, stream: int | None) -> View:
+    """The array, once its work so far is ordered before `stream`."""
     try:
-        return array.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:
-        return array.__dlpack__(stream=stream)
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = array.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError) as error:
+        raise InvalidArgument(
+            f"{name} cannot be shared: {error}; pass a dense array of numbers on one device"
+        ) from error
+    return view_of(name, capsule)
 
 
 def view_of(name: str, capsule: Any) -> View:

@@ -1,13 +1,14 @@
 """The keys and mask of a batch."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _abi as abi
 from . import _arrow
 from ._call import Array, Call, dtype_name
 from ._device import Device
-from ._kinds import NUMPY, kind_of
+from ._kinds import NUMPY
 from ._library import InvalidArgument, integer, sized
 from ._view import TYPES, View, known_type
 
@@ -20,17 +21,14 @@ class Layout(NamedTuple):
 
     dtype: str
     length: int
+    bytes: int
 
     @staticmethod
     def of(name: str, given: Any) -> "Layout":
         dtype, length = given if isinstance(given, tuple) and len(given) == 2 else (given, 1)
-        return Layout(
-            known_type(name, dtype_name(dtype)), integer(f"the length of {name}", length, 1, 256)
-        )
-
-    @property
-    def bytes(self) -> int:
-        return TYPES[self.dtype][1] * self.length
+        dtype = known_type(name, dtype_name(dtype))
+        length = integer(f"the length of {name}", length, 1, 256)
+        return Layout(dtype, length, length * TYPES[dtype][1])
 
     def shape(self, rows: int) -> tuple[int, ...]:
         return (rows,) if self.length == 1 else (rows, self.length)
@@ -51,14 +49,21 @@ class Layout(NamedTuple):
 
 
 class Batch(Call):
-    """A call on rows. `dtype` is that of keys that come as a list."""
+    """A call on rows. `dtypes` are those of columns that come as lists; the last serves for the rest."""
 
     def __init__(
-        self, keys: Keys, mask: Array, device: Device | str | None, dtype: str | None = None
+        self,
+        keys: Keys,
+        mask: Array,
+        device: Device | str | None,
+        dtypes: Sequence[str | None] = (None,),
     ) -> None:
-        if type(keys) is tuple and keys and kind_of(keys[0]):
-            super().__init__(keys[0], device)
-            self.columns = [self.view(f"key column {at}", column) for at, column in enumerate(keys)]
+        if isinstance(keys, tuple):
+            super().__init__(keys[0] if keys else None, device)
+            self.columns = [
+                self.view(f"key column {at}", column, dtypes[min(at, len(dtypes) - 1)])
+                for at, column in enumerate(keys)
+            ]
         else:
             super().__init__(keys, device)
             if self.kind is not NUMPY and _arrow.is_arrow(keys):
@@ -66,14 +71,17 @@ class Batch(Call):
                     self.add("keys", view, self.kind) for view in _arrow.columns_of("keys", keys)
                 ]
             else:
-                self.columns = [self.view("keys", keys, dtype)]
+                self.columns = [self.view("keys", keys, dtypes[0])]
         self.rows = sized(abi.rows)
-        if not self.columns or not all(
-            view.shape and view.first_bit is None for view in self.columns
-        ):
-            raise InvalidArgument(
-                "keys is a scalar, has no columns, or has Arrow booleans; pass arrays of numbers, a key to a row"
-            )
+        if not self.columns:
+            raise InvalidArgument("keys has no columns; pass at least one")
+        for view in self.columns:
+            if not view.shape:
+                raise InvalidArgument(
+                    "keys is a scalar, or a tuple of them; pass an array or list with a key to a row"
+                )
+            if view.first_bit is not None:
+                raise InvalidArgument("keys has Arrow booleans; pass them cast to uint8")
         first = self.columns[0]
         self.count = first.shape[0]
         if len(self.columns) == 1 and first.validity is None:
@@ -81,10 +89,8 @@ class Batch(Call):
             self.rows.key_bytes = first.row_bytes
         else:
             self._columns = (abi.column * len(self.columns))(*map(self._column, self.columns))
-            self.rows.columns, self.rows.column_count = (
-                ctypes.addressof(self._columns),
-                len(self.columns),
-            )
+            self.rows.columns = ctypes.addressof(self._columns)
+            self.rows.column_count = len(self.columns)
         if mask is not None:
             self._mask(self.view("mask", mask, "bool"))
 

@@ -3,7 +3,7 @@
 None but NumPy is imported here. A library is used only once one of its arrays has come in.
 """
 
-import functools
+import ctypes
 import sys
 from typing import Any
 
@@ -18,9 +18,13 @@ Shape = tuple[int, ...]
 _LEGACY_STREAM = 1
 
 
-@functools.cache
-def _name_of(dtype: np.dtype[Any]) -> str:
-    return dtype.name if dtype.isnative else dtype.str
+_NUMPY_NAMES = {np.dtype(name): name for name in TYPES if name != "bfloat16"}
+_word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """NumPy's C interface keeps this right after the object's header. `array.ctypes` is far slower."""
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 class Kind:
@@ -32,7 +36,7 @@ class Kind:
 
     def view(self, name: str, array: Any, packed: bool) -> View:
         if not isinstance(array, np.ndarray):
-            view = _dlpack.view_of(name, _dlpack.export(array, None))
+            view = _dlpack.view_on(name, array, None)
             if view.cuda is not None:
                 raise InvalidArgument(
                     f"{name} is a GPU array of an unknown library; pass one of PyTorch, JAX or CuPy"
@@ -40,21 +44,23 @@ class Kind:
             return (
                 self.view(name, np.from_dlpack(array), packed) if packed and view.strides else view
             )
-        dtype, strides = known_type(name, _name_of(array.dtype)), None
+        dtype, strides = _NUMPY_NAMES.get(array.dtype), None
+        if dtype is None:
+            dtype = known_type(name, array.dtype.name if array.dtype.isnative else array.dtype.str)
         if not array.flags.c_contiguous:
             if packed or any(stride % array.itemsize for stride in array.strides):
                 array = array.copy(order="C")
             else:
                 strides = tuple(stride // array.itemsize for stride in array.strides)
-        view = View(array, array.ctypes.data, dtype, array.shape, strides)
+        view = View(array, address_of(array), dtype, array.shape, strides)
         if type(array) is not np.ndarray and np.ma.is_masked(array):
             nulls = np.ma.getmaskarray(array).reshape(len(array), -1).any(axis=1)
             view.validity = self.view(name, ~nulls, True)
         return view
 
-    def stream(self, ordinal: int) -> int:
-        """The CUDA stream that its work is on."""
-        return _LEGACY_STREAM
+    def stream(self, ordinal: int) -> tuple[int, object]:
+        """The CUDA stream that its work is on, and what keeps that alive."""
+        return _LEGACY_STREAM, None
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
@@ -100,8 +106,9 @@ class _Torch(Kind):
         # The call runs on PyTorch's own stream, so this export, which orders nothing, is enough.
         return _dlpack.view_of(name, self.torch.to_dlpack(array.contiguous() if packed else array))
 
-    def stream(self, ordinal: int) -> int:
-        return int(self.torch.cuda.current_stream(ordinal).cuda_stream)
+    def stream(self, ordinal: int) -> tuple[int, object]:
+        stream = self.torch.cuda.current_stream(ordinal)
+        return stream.cuda_stream, stream
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         make = self.torch.zeros if zeroed else self.torch.empty
@@ -127,7 +134,7 @@ class _Jax(Kind):
             raise InvalidArgument(
                 f"{name} is traced by JAX; call hashaccel outside jit, or through jax.pure_callback"
             )
-        return _dlpack.view_of(name, _dlpack.export(array.block_until_ready(), None))
+        return _dlpack.view_on(name, array.block_until_ready(), None)
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         if TYPES[dtype][1] == 8 and not self.jax.config.jax_enable_x64:
@@ -150,18 +157,21 @@ class _CuPy(Kind):
     def view(self, name: str, array: Any, packed: bool) -> View:
         # -1 asks for no ordering: the call runs on CuPy's own stream.
         array = self.copy(array) if packed and not array.flags.c_contiguous else array
-        return _dlpack.view_of(name, _dlpack.export(array, -1))
+        return _dlpack.view_on(name, array, -1)
 
-    def stream(self, ordinal: int) -> int:
+    def stream(self, ordinal: int) -> tuple[int, object]:
         with self.cupy.cuda.Device(ordinal):
-            return int(self.cupy.cuda.get_current_stream().ptr)
+            stream = self.cupy.cuda.get_current_stream()
+        return stream.ptr, stream
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         with like.device:
             return self.cupy.zeros(shape, dtype) if zeroed else self.cupy.empty(shape, dtype)
 
     def copy(self, array: Any) -> Any:
-        return array.copy(order="C")
+        # CuPy copies to the current device.
+        with array.device:
+            return array.copy(order="C")
 
 
 NUMPY = Kind()
@@ -174,15 +184,18 @@ def kind_of(array: Any) -> Kind | None:
     if type(array) not in _kinds:
         libraries = (base.__module__.partition(".")[0] for base in type(array).__mro__)
         library = next((_LIBRARIES[name] for name in libraries if name in _LIBRARIES), None)
-        other = (
-            _Arrow() if _arrow.is_arrow(array) else NUMPY if hasattr(array, "__dlpack__") else None
-        )
-        _kinds[type(array)] = library() if library else other
+        if _arrow.is_arrow(array):
+            _kinds[type(array)] = (library or _Arrow)()
+        elif hasattr(type(array), "__dlpack__") and not isinstance(array, np.generic):
+            _kinds[type(array)] = library() if library else NUMPY
+        else:
+            _kinds[type(array)] = None
     return _kinds[type(array)]
 
 
-def is_torch(array: Any) -> bool:
-    return isinstance(kind_of(array), _Torch)
+def wants_gradient(array: Any) -> bool:
+    kind = kind_of(array)
+    return isinstance(kind, _Torch) and array.requires_grad and kind.torch.is_grad_enabled()
 
 
 def from_list(name: str, values: Any, dtype: str | None) -> Any:

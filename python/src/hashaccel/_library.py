@@ -99,7 +99,7 @@ def integer(name: str, value: SupportsIndex, least: int = 0, most: int = 2**64 -
 
 
 def choice(name: str, value: str, codes: Mapping[str, int]) -> int:
-    if value not in codes:
+    if not isinstance(value, str) or value not in codes:
         raise InvalidArgument(f"{name} is {value!r}; pass one of {', '.join(map(repr, codes))}")
     return codes[value]
 

@@ -66,50 +66,49 @@ class Mask:
         For K in pages, give the call's `paged_keys`. The maxima leave room for `Plan.update`.
         """
         call = Call(q, device)
-        options = _sizes(call, q, k, paged_keys)
-        options.max_batch, options.max_queries = (
-            integer("max_batch", max_batch),
-            integer("max_queries", max_queries),
+        raw, options = self._planned(call, q, k, bias, paged_keys)
+        options.max_batch = integer("max_batch", max_batch)
+        options.max_queries = integer("max_queries", max_queries)
+        options.max_keys = integer("max_keys", max_keys)
+        return Plan(
+            call, call.create(lib.plan_create, lib.plan_destroy, raw, options), raw, options
         )
-        options.max_keys, raw = integer("max_keys", max_keys), self._raw(call, bias)
-        handle = Handle(
-            lib.plan_create, lib.plan_destroy, call.stream, ctypes.byref(raw), ctypes.byref(options)
-        )
-        return Plan(self, call, handle, options)
+
+    def _planned(
+        self, call: Call, q: Array, k: Array, bias: Array, paged_keys: int | None
+    ) -> tuple[abi.mask, abi.plan_options]:
+        options = sized(abi.plan_options)
+        options.batch, options.heads, options.queries, _ = four_axes(shape_of(call.tensor("q", q)))
+        _, options.kv_heads, keys, _ = four_axes(shape_of(call.tensor("k", k)))
+        options.keys = keys if paged_keys is None else integer("paged_keys", paged_keys)
+        raw = self._raw(call, bias)
+        if raw.q_starts.rank:
+            options.batch = max(shape_of(raw.q_starts)[-1] - 1, 0)
+        return raw, options
 
     def _raw(self, call: Call, bias: Array) -> abi.mask:
         raw = sized(abi.mask)
         raw.flags = bool(self.causal) * abi.MASK_CAUSAL
         left, right = _pair("window", self.window)
         if left is not None:
-            raw.flags, raw.window_left = (
-                raw.flags | abi.MASK_WINDOW_LEFT,
-                integer("the window's left side", left),
-            )
+            raw.flags |= abi.MASK_WINDOW_LEFT
+            raw.window_left = integer("the window's left side", left)
         if right is not None:
-            raw.flags, raw.window_right = (
-                raw.flags | abi.MASK_WINDOW_RIGHT,
-                integer("the window's right side", right),
-            )
+            raw.flags |= abi.MASK_WINDOW_RIGHT
+            raw.window_right = integer("the window's right side", right)
         if isinstance(self.offset, str):
             raw.offset_kind = choice("offset", self.offset, _CORNERS)
         elif isinstance(self.offset, int | np.integer):
-            raw.offset_kind, raw.offset = (
-                abi.OFFSET_NUMBER,
-                integer("offset", self.offset, -(2**63), 2**63 - 1),
-            )
+            raw.offset_kind = abi.OFFSET_NUMBER
+            raw.offset = integer("offset", self.offset, -(2**63), 2**63 - 1)
         elif self.offset is not None:
-            raw.offset_kind, raw.offsets = (
-                abi.OFFSET_PER_ENTRY,
-                call.tensor("offset", self.offset, "int64"),
-            )
+            raw.offset_kind = abi.OFFSET_PER_ENTRY
+            raw.offsets = call.tensor("offset", self.offset, "int64")
         if self.top_k is not None:
             raw.flags, raw.top_k = raw.flags | abi.MASK_TOP_K, integer("top_k", self.top_k)
 
-        (q_ids, kv_ids), (starts, ends) = (
-            _pair("segments", self.segments),
-            _pair("spans", self.spans),
-        )
+        q_ids, kv_ids = _pair("segments", self.segments)
+        starts, ends = _pair("spans", self.spans)
         q_starts, longest_queries = _pair("packed_queries", self.packed_queries)
         kv_starts, longest_keys = _pair("packed_keys", self.packed_keys)
         blocks, block_size = _pair("blocks", self.blocks)
@@ -151,14 +150,8 @@ def shape_of(tensor: abi.tensor) -> tuple[int, ...]:
     return tuple(tensor.shape[: tensor.rank])
 
 
-def _sizes(call: Call, q: Array, k: Array, paged_keys: int | None) -> abi.plan_options:
-    options = sized(abi.plan_options)
-    options.batch, options.heads, options.queries, _ = (1, 1, 1, 1, *shape_of(call.tensor("q", q)))[
-        -4:
-    ]
-    _, options.kv_heads, keys, _ = (1, 1, 1, 1, *shape_of(call.tensor("k", k)))[-4:]
-    options.keys = keys if paged_keys is None else integer("paged_keys", paged_keys)
-    return options
+def four_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (1, 1, 1, 1, *shape)[-4:]
 
 
 class Tiles(NamedTuple):
@@ -177,24 +170,28 @@ class Tiles(NamedTuple):
 class Plan:
     """A mask that `Mask.plan` compiled on one device, to share between layers and with backward."""
 
-    def __init__(self, mask: Mask, call: Call, handle: Handle, options: abi.plan_options) -> None:
+    def __init__(
+        self, call: Call, handle: Handle, mask: abi.mask, options: abi.plan_options
+    ) -> None:
         self.device, self._handle, self._updates = call.device, handle, 0
-        self._note(mask, call, options)
+        self._note(call, mask, options)
 
-    def _note(self, mask: Mask, call: Call, options: abi.plan_options) -> None:
-        self._stream, self._is_packed = call.stream, mask.packed_queries is not None
-        self._queries = mask.packed_queries[1] if mask.packed_queries else options.queries
-        self._keys = mask.packed_keys[1] if mask.packed_keys else options.keys
+    def _note(self, call: Call, mask: abi.mask, options: abi.plan_options) -> None:
+        self._stream = call.stream
+        self._packs_queries, self._packs_keys = bool(mask.q_starts.rank), bool(mask.kv_starts.rank)
+        self._batch: int = options.batch
+        self._queries: int = mask.longest_queries if self._packs_queries else options.queries
+        self._keys: int = mask.longest_keys if self._packs_keys else options.keys
 
     def update(
         self, mask: Mask, q: Array, k: Array, bias: Array = None, *, paged_keys: int | None = None
     ) -> None:
         """Compiles another mask in its memory, with no allocation and no wait."""
         call = Call(q, self.device)
-        options = _sizes(call, q, k, paged_keys)
-        call.run(lib.plan_update, self._handle, mask._raw(call, bias), options)
+        raw, options = mask._planned(call, q, k, bias, paged_keys)
+        call.run(lib.plan_update, self._handle, raw, options)
         self._updates += 1
-        self._note(mask, call, options)
+        self._note(call, raw, options)
 
     def tiles(self) -> Tiles:
         info = sized(abi.plan_info)

@@ -105,30 +105,21 @@ class JoinTable:
         device: Device | str | None = None,
     ) -> None:
         batch, options = Batch(right, mask, device), sized(abi.join_options)
-        options.flags = nulls_equal * abi.JOIN_NULLS_EQUAL
+        options.flags = bool(nulls_equal) * abi.JOIN_NULLS_EQUAL
         self.device, self._types = batch.device, _types(batch)
-        rows = ctypes.byref(batch.rows)
-        self._handle = Handle(
-            lib.join_table_create, lib.join_table_destroy, batch.stream, rows, ctypes.byref(options)
+        self._handle = batch.create(
+            lib.join_table_create, lib.join_table_destroy, batch.rows, options
         )
 
     def probe(self, left: Keys, how: str = "inner", mask: Array = None) -> Matches:
         """Counts a join: "inner", "left", "semi" or "anti". A masked row gives no pair."""
-        batch, kind = (
-            Batch(left, mask, self.device, self._types[0] if self._types else None),
-            choice("how", how, _JOINS),
-        )
+        batch, kind = Batch(left, mask, self.device, self._types), choice("how", how, _JOINS)
         if _types(batch) != self._types:
             raise InvalidArgument(
                 f"the left keys are {_types(batch)}; pass the right keys' types, {self._types}"
             )
-        rows = ctypes.byref(batch.rows)
-        return Matches(
-            batch,
-            Handle(
-                lib.join_table_probe, lib.matches_destroy, batch.stream, self._handle, rows, kind
-            ),
-        )
+        probe = (self._handle, batch.rows, kind)
+        return Matches(batch, batch.create(lib.join_table_probe, lib.matches_destroy, *probe))
 
 
 def _types(batch: Batch) -> list[str]:
@@ -198,7 +189,7 @@ def reserve_slots(
 ) -> Slots:
     """Gives each active row a slot in the caller's own buckets. The inputs are left as they are.
 
-    The arrays are uint32, but `active` may be bool, and `placed` is.
+    The arrays are uint32, but `active` may be bool, and `placed` is. `occupancy` may be None.
     """
     call = Call(fill, device)
     buckets, requests, out = sized(abi.buckets), sized(abi.slot_requests), sized(abi.slot_outputs)
@@ -225,10 +216,9 @@ def reserve_slots(
         give(name, field, copy, "uint32")
         return copy
 
-    fill, occupancy = (
-        updated("fill", buckets.fill, fill),
-        updated("occupancy", buckets.occupancy, occupancy),
-    )
+    fill = updated("fill", buckets.fill, fill)
+    if occupancy is not None:
+        occupancy = updated("occupancy", buckets.occupancy, occupancy)
     give("start", requests.start, start, "uint32")
     give("step", requests.step, step, "uint32")
     if active is not None and give("active", requests.active, active, "uint32", "bool") == "bool":

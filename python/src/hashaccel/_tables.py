@@ -8,6 +8,7 @@ from . import _abi as abi
 from ._call import Array, Call
 from ._device import Device, device_of
 from ._keys import Batch, Keys, Layout
+from ._kinds import NUMPY
 from ._library import Handle, InvalidArgument, TableFull, check, choice, integer, lib, sized, text
 from ._view import NAMES, TYPES
 
@@ -81,7 +82,9 @@ class Table:
         device: Device | str,
     ) -> None:
         columns = [Layout.of("key", each) for each in (key if isinstance(key, list) else [key])]
-        packed = sum(column.bytes for column in columns) + nullable * ((len(columns) + 7) // 8)
+        packed = sum(column.bytes for column in columns) + bool(nullable) * (
+            (len(columns) + 7) // 8
+        )
         plain = len({column.dtype for column in columns}) == 1 and not nullable
         if load is not None and not load > 0:
             raise InvalidArgument(f"load is {load}; it must be over 0 and at most 0.95")
@@ -103,10 +106,12 @@ class Table:
             device,
             Handle(lib.table_create, lib.table_destroy, device._stream, ctypes.byref(options)),
         )
-        self._columns = None if plain else columns
+        if not plain:
+            self._columns, self._dtypes = columns, [column.dtype for column in columns]
 
     def _adopt(self, device: Device, handle: Handle) -> None:
-        self.device, self._handle, self._columns = device, handle, None
+        self.device, self._handle = device, handle
+        self._columns: list[Layout] | None = None
         # That of the latest call, whose faults `len` reports.
         self._stream = device._stream
         info = _info(self._stream, handle)
@@ -114,6 +119,7 @@ class Table:
             _layout(info.key_dtype, info.key_bytes),
             bool(info.flags & abi.TABLE_FIXED),
         )
+        self._dtypes = [self._key.dtype]
         self._value = _layout(info.value_dtype or abi.BOOL, info.value_bytes or 1)
 
     @property
@@ -178,8 +184,13 @@ class Table:
 
     def _batch(self, keys: Keys, mask: Array) -> Batch:
         declared, key = self._columns, self._key
-        batch = Batch(keys, mask, self.device, (declared[0] if declared else key).dtype)
+        batch = Batch(keys, mask, self.device, self._dtypes)
         given, self._stream = batch.columns, batch.stream
+        # Only a table of packed bytes can have room for nulls.
+        if batch.rows.columns and key.dtype != "uint8" and any(view.validity for view in given):
+            raise InvalidArgument(
+                "keys has nulls; leave them out by the mask, or pass nullable=True to the table"
+            )
         if len(given) == 1 and given[0].dtype == key.dtype and given[0].row_bytes == key.bytes:
             return batch
         if declared:
@@ -215,11 +226,8 @@ class Table:
         id_dtype: Any = None,
         won: bool = False,
     ) -> Inserted:
-        batch, out, options = (
-            self._batch(keys, mask),
-            sized(abi.row_outputs),
-            sized(abi.insert_options),
-        )
+        batch, out = self._batch(keys, mask), sized(abi.row_outputs)
+        options = sized(abi.insert_options)
         options.on_duplicate = choice("on_duplicate", rule, _RULES)
         if values is not None:
             view = batch.view("values", values, self._value.dtype)
@@ -241,7 +249,7 @@ class Table:
             full.outputs = Inserted(*map(batch.result, outputs))
             full.refused = full.outputs.refused
             raise
-        return Inserted(*map(batch.result, outputs))
+        return Inserted._make(outputs if batch.kind is NUMPY else map(batch.result, outputs))
 
     def _export(self, like: Array) -> tuple[Array, Array]:
         call, out, rows = Call(like, self.device), sized(abi.export_outputs), ctypes.c_uint64()
@@ -366,15 +374,10 @@ class Index(Table):
         self, keys: Keys, mask: Array = None, *, missing: int = -1, id_dtype: Any = None
     ) -> Array:
         """Each row's id, or `missing`."""
-        batch, out, options = (
-            self._batch(keys, mask),
-            sized(abi.row_outputs),
-            sized(abi.find_options),
-        )
-        options.flags, options.missing_id = (
-            abi.FIND_MISSING_ID,
-            integer("missing", missing, -(2**63), 2**63 - 1),
-        )
+        batch, out = self._batch(keys, mask), sized(abi.row_outputs)
+        options = sized(abi.find_options)
+        options.flags = abi.FIND_MISSING_ID
+        options.missing_id = integer("missing", missing, -(2**63), 2**63 - 1)
         ids = self._ids(batch, out, id_dtype)
         batch.run(lib.table_find, self._handle, batch.rows, options, out)
         return batch.result(ids)
@@ -410,4 +413,4 @@ def _info(stream: Any, table: Handle) -> abi.table_info:
 
 
 def _layout(code: int, size: int) -> Layout:
-    return Layout(NAMES[code], size // TYPES[NAMES[code]][1])
+    return Layout(NAMES[code], size // TYPES[NAMES[code]][1], size)

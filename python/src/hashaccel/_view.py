@@ -1,7 +1,6 @@
 """Where an array's elements are, whatever library made it."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from . import _abi as abi
@@ -34,28 +33,28 @@ def known_type(name: str, dtype: str) -> str:
     return dtype
 
 
-@dataclass(slots=True)
 class View:
-    owner: Any
-    """Keeps the memory alive."""
-    address: int
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None = None
-    """In elements, unless they are packed with the last axis fastest."""
-    cuda: int | None = None
-    """The ordinal of the device that holds it, unless the host does."""
-    first_bit: int | None = None
-    """For a bitmap, that of row 0."""
-    validity: "View | None" = None
-    """The rows that are not null."""
-
-    @property
-    def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * TYPES[self.dtype][1]
-
-    @property
-    def bytes(self) -> int:
-        if self.first_bit is not None:
-            return (self.first_bit + self.shape[0] + 7) // 8
-        return math.prod(self.shape) * TYPES[self.dtype][1]
+    def __init__(
+        self,
+        owner: Any,
+        address: int,
+        dtype: str,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+        cuda: int | None = None,
+        first_bit: int | None = None,
+    ) -> None:
+        self.owner = owner
+        """Keeps the memory alive."""
+        self.address, self.dtype, self.shape = address, dtype, shape
+        self.strides = strides
+        """In elements, unless they are packed with the last axis fastest."""
+        self.cuda = cuda
+        """The ordinal of the device that holds it, unless the host does."""
+        self.first_bit = first_bit
+        """For a bitmap, that of row 0."""
+        self.validity: View | None = None
+        """The rows that are not null."""
+        size, rows = TYPES[dtype][1], shape[0] if shape else 1
+        self.row_bytes = size if len(shape) < 2 else size * math.prod(shape[1:])
+        self.bytes = rows * self.row_bytes if first_bit is None else (first_bit + rows + 7) // 8

@@ -109,6 +109,8 @@ def scaled_dot_product_attention(
     if torch.is_autocast_enabled(query.device.type):
         dtype = torch.get_autocast_dtype(query.device.type)
         query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
+    if min(query.dim(), key.dim(), value.dim()) < 2:
+        raise InvalidArgument("query, key and value need the shape [..., position, feature]")
     rank, diagonal = max(query.dim(), key.dim(), value.dim()), 0 if is_causal else None
     if isinstance(attn_mask, CausalBias):
         diagonal, attn_mask = (
@@ -118,7 +120,8 @@ def scaled_dot_product_attention(
             None,
         )
 
-    batch = tuple(torch.broadcast_shapes(query.shape[:-3], key.shape[:-3], value.shape[:-3]))
+    batches = query.shape[:-3], key.shape[:-3], value.shape[:-3]
+    batch = tuple(torch.broadcast_shapes(*batches))  # type: ignore[no-untyped-call]
     q, k, v = _four_axes(query, batch), _four_axes(key, batch), _four_axes(value, batch)
     heads = max(q.shape[1], k.shape[1], v.shape[1])
     if q.shape[1] == 1:
@@ -139,9 +142,13 @@ def scaled_dot_product_attention(
         attn_mask = _four_axes(attn_mask, tuple(attn_mask.shape[:-3]) if shared else batch)
         if attn_mask.dtype == torch.bool:
             keep = attn_mask
+        elif not attn_mask.is_floating_point():
+            raise InvalidArgument(
+                f"attn_mask is {attn_mask.dtype}; pass bool to keep pairs, or floats to add"
+            )
         else:
             bias = (attn_mask if attn_mask.dtype == q.dtype else attn_mask.float()).expand(
                 -1, -1, -1, k.shape[2]
             )
-    out, _ = _attend(q, k, v, bias, keep, diagonal, scale)
+    out: Tensor = _attend(q, k, v, bias, keep, diagonal, scale)[0]
     return out.reshape((*batch, *out.shape[1:])[-rank:])

@@ -1,0 +1,185 @@
+"""Arrays of PyTorch, JAX and Arrow go in with no copy, and results are of their kind."""
+
+import gc
+
+import hashaccel as ha
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from hashaccel._library import lib
+from numpy.testing import assert_array_equal
+from reference import assert_close, attend
+
+# How to make each kind, its class, and where its elements are by its own account.
+KINDS = {
+    "numpy": (np.array, np.ndarray, lambda array: array.ctypes.data),
+    "torch": (torch.tensor, torch.Tensor, torch.Tensor.data_ptr),
+    "jax": (jnp.array, jax.Array, lambda array: array.unsafe_buffer_pointer()),
+    "jax x64": (jnp.array, jax.Array, lambda array: array.unsafe_buffer_pointer()),
+    "arrow": (pa.array, pa.Array, lambda array: array.buffers()[1].address),
+}
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    with jax.enable_x64(request.param == "jax x64"):
+        yield request.param
+
+
+def spy(monkeypatch, name):
+    """The structs that a C function is given from now on."""
+    function, structs = getattr(lib, name), []
+
+    def record(*arguments):
+        structs.extend(getattr(each, "_obj", each) for each in arguments[1:])
+        return function(*arguments)
+
+    monkeypatch.setattr(lib, name, record)
+    return structs
+
+
+def test_tables_read_and_write_the_arrays_themselves(kind, monkeypatch):
+    make, _, address = KINDS[kind]
+    table, keys = ha.Map("int32", "float32", device="cpu"), make(np.arange(99, dtype=np.int32))
+    table.insert(keys, make(np.ones(99, np.float32)))
+    structs = spy(monkeypatch, "table_find")
+    values, _ = table.find(keys)
+    assert (structs[1].keys.host, structs[3].values.host) == (address(keys), address(values))
+
+
+def test_every_result_is_of_the_kind_that_came_in(kind):
+    make, result, _ = KINDS[kind]
+    ids = np.int32 if kind == "jax" else np.int64
+
+    def check(results, *expected):
+        for got, (numbers, dtype) in zip(results, expected, strict=True):
+            assert isinstance(got, result)
+            assert_array_equal(np.asarray(got), np.array(numbers, dtype), strict=True)
+
+    keys, mask = make(np.array([7, 3, 7, 9], np.int32)), make(np.array([1, 1, 1, 0], bool))
+    table, index = ha.Map("int32", "int32"), ha.Index("int32")
+    check([table.insert(keys, keys, mask, "sum")], ([1, 1, 0, 0], bool))
+    check(table.find(keys), ([14, 3, 14, 0], np.int32), ([1, 1, 1, 0], bool))
+    check([table.erase(keys[:1])], ([1], bool))
+    check(table.items(like=keys), ([3], np.int32), ([3], np.int32))
+    check(index.insert(keys), ([0, 1, 0, 2], ids), ([1, 1, 0, 1], bool))
+    check([index.find(keys[:0])], ([], ids))
+    check(ha.group(keys, mask), ([0, 2, 3], ids), ([0, 2, 1], ids), ([0, 1, 0, -1], ids))
+    check(ha.partition(keys, 1), ([0, 4], ids), ([0, 1, 2, 3], ids), ([0] * 4, ids))
+    check(ha.join(keys[:2], keys), ([0, 0, 1], ids), ([0, 2, 1], ids))
+    zero = make(np.zeros(1, np.uint32))
+    one, none = ([1], np.uint32), ([0], np.uint32)
+    check(ha.reserve_slots(*[zero] * 4, bucket_size=1), one, one, none, none, ([1], bool))
+    check([zero], none)
+
+
+@pytest.mark.parametrize("kind", list(KINDS)[:-1], indirect=True)
+def test_attention_reads_and_writes_the_arrays_themselves(kind, monkeypatch, rng):
+    make, result, address = KINDS[kind]
+    x = rng.standard_normal((1, 2, 9, 4), np.float32)
+    q, structs = make(x).swapaxes(1, 2), spy(monkeypatch, "attention_forward")
+    out = ha.attention(q, q, q, ha.Mask(kv_lengths=make(np.array([1]))))
+    assert isinstance(out, result)
+    assert (structs[0].q.array.host, structs[2].out.array.host) == (address(q), address(out))
+    assert_close(out, attend(q, q, q, np.arange(2) < 1)[0])
+
+
+def test_host_tensors_are_sent_to_a_gpu():
+    index = ha.Index(("int64", 2), device="vulkan")
+    assert torch.equal(
+        index.insert(torch.tensor([[1, 2, 1], [5, 5, 5]]).T)[0], torch.tensor([0, 1, 0])
+    )
+    assert ha.Set("int8", device=torch.device("cpu")).device.name == "cpu:0"
+
+
+def test_jax_takes_bf16(rng):
+    x = jnp.array(rng.standard_normal((1, 1, 9, 8)), jnp.bfloat16)
+    for given in (x, np.asarray(x)):
+        out = ha.attention(given, given, given)
+        assert out.dtype == jnp.bfloat16
+        assert_close(out, attend(x, x, x)[0], "bfloat16")
+
+
+def test_jax_never_cuts_a_result_to_32_bits():
+    table, keys = ha.Map(jnp.int32, "int64"), jnp.array([1])
+    table.insert([1], [2**40])
+    with pytest.raises(ha.InvalidArgument, match="set jax_enable_x64"):
+        table.pop(keys)
+    with jax.enable_x64(True):
+        assert table.pop(keys)[0].tolist() == [2**40]
+
+
+def test_what_has_no_memory_of_its_own_is_refused():
+    table = ha.Set("int32")
+    with pytest.raises(ha.InvalidArgument, match="outside jit"):
+        jax.jit(table.insert)(jnp.array([1]))
+    with pytest.raises(ha.InvalidArgument, match="on meta; pass a dense one on the CPU or CUDA"):
+        table.insert(torch.empty(3, device="meta"))
+    with pytest.raises(ha.InvalidArgument, match="complex64; pass one of"):
+        table.insert(torch.tensor([1j]))
+
+
+def test_another_library_s_host_arrays_give_numpy():
+    class Other:
+        def __init__(self, array):
+            self.__dict__.update(array=array)
+
+        def __dlpack__(self, stream=None):
+            return self.array.__dlpack__()
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+    assert ha.group(Other(np.array([4, 0, 5, 0, 4])[::2])).ids.tolist() == [0, 1, 0]
+
+
+def test_arrow_slices_keep_their_nulls_and_mask_bits():
+    keys = pa.array([9, 9, 9, 0, None, 5, None, 0, 6])[3:]
+    mask = pa.array([False] * 11 + [True] * 5 + [False])[11:]
+    ids, _ = ha.Index("int64", nullable=True).insert(keys, mask)
+    assert ids.to_pylist() == [0, 1, 2, 1, 0, -1]
+    assert ha.join_count(keys, keys) == 6
+
+
+@pytest.mark.parametrize("whole", [pa.record_batch, pa.table])
+def test_arrow_columns_of_each_fixed_width_make_a_key(whole):
+    rows = whole(
+        {
+            "day": pa.array([0, 1, 1, 1, 1, 1, 1], pa.date32()),
+            "time": pa.array([0, 1, 2, 1, 1, 1, 1], pa.timestamp("ms")),
+            "code": pa.array([b"ab"] * 3 + [b"ac"] + [b"ab"] * 3, pa.binary(2)),
+            "price": pa.array([1, 1, 1, 1, None, 1, 1], pa.decimal128(9, 2)),
+            "point": pa.array([[1, 2]] * 5 + [[1, 3], [1, 2]], pa.list_(pa.int16(), 2)),
+        }
+    )
+    assert ha.group(rows[1:]).ids.to_pylist() == [0, 1, 2, 3, 4, 0]
+    assert ha.group(rows["time"]).ids.to_pylist() == [0, 1, 2, 1, 1, 1, 1]
+    assert ha.group(pa.Table.from_batches([], rows.schema)).offsets.to_pylist() == [0]
+    points = ha.Set(("int16", 2))
+    points.insert(rows["point"])
+    assert sorted(points.keys(like=rows).to_pylist()) == [[1, 2], [1, 3]]
+
+
+def test_arrow_memory_is_let_go():
+    gc.collect()
+    before = pa.total_allocated_bytes()
+    ha.Set("int64").insert(pa.chunked_array([list(range(1000))]))
+    ha.Set("int64").insert(pa.array(range(1000)))
+    assert pa.total_allocated_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("keys", "advice"),
+    [
+        (pa.chunked_array([[1], [2]]), "combine_chunks"),
+        (pa.array(["a"]), "pass a type of fixed width"),
+        (pa.array([1]).dictionary_encode(), "pass its indices"),
+        (pa.array([True]), "Arrow booleans"),
+    ],
+)
+def test_other_arrow_arrays_are_refused(keys, advice):
+    with pytest.raises(ha.InvalidArgument, match=advice):
+        ha.group(keys)

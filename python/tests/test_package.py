@@ -1,0 +1,25 @@
+"""What an installation holds."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import hashaccel as ha
+
+FOLDER = Path(ha.__file__).parent
+
+
+def test_it_is_typed_and_carries_every_backend():
+    assert (FOLDER / "py.typed").exists()
+    for device in ("cpu", "vulkan"):
+        assert ha.Index("int8", device=device).insert([5, 6, 5])[0].tolist() == [0, 1, 0]
+    ha.devices()
+    libraries = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    for name in ("", "_cpu", "_vulkan", "_cuda"):
+        assert str((FOLDER / f"lib/libhashaccel{name}.so").resolve()) in libraries
+
+
+def test_it_imports_no_other_array_library():
+    program = "import sys, hashaccel; hashaccel.group([1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"torch", "jax", "cupy", "pyarrow", "transformers"} & set(modules)

@@ -1,0 +1,192 @@
+"""Sets, maps and indexes on NumPy arrays, against dicts."""
+
+import copy
+import multiprocessing
+import operator
+import sys
+import threading
+
+import hashaccel as ha
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+
+def as_dict(table):
+    keys, values = table.items()
+    return dict(zip(keys.tolist(), values.tolist(), strict=True))
+
+
+def test_devices_are_listed_by_name():
+    found = {device.name: device for device in ha.devices()}
+    assert found["cpu:0"].kind == "cpu" and found["vulkan:0"].label
+    assert ha.Set("int32", device=found["vulkan:0"]).device.name == "vulkan:0"
+    assert not found.keys() & ha.absent_devices().keys()
+    assert ha.__version__.count(".") == 2
+
+
+def test_a_map_acts_as_a_dict_filled_row_by_row(device, rng, tmp_path):
+    table, model = ha.Map("uint64", "int64", capacity=140, grow=True, device=device), {}
+    assert table.capacity == 140
+    pool = np.append(rng.integers(0, 2**64, 400, np.uint64), np.array([0, 2**64 - 1], np.uint64))
+    for _ in range(3):
+        keys, values, mask = rng.choice(pool, 500), rng.integers(-9, 9, 500), rng.random(500) < 0.8
+        new = table.insert(keys, values, mask=mask, on_duplicate="first")
+        for row, key in enumerate(keys.tolist()):
+            assert new[row] == (mask[row] and key not in model)
+            if new[row]:
+                model[key] = values[row]
+        got, found = table.find(pool)
+        assert found.dtype == bool and found.tolist() == [key in model for key in pool.tolist()]
+        assert got.tolist() == [model.get(key, 0) for key in pool.tolist()]
+        gone = rng.choice(pool, 100)
+        assert table.erase(gone).tolist() == [model.pop(k, None) is not None for k in gone.tolist()]
+        assert len(table) == len(model) and as_dict(table) == model
+
+    table.save(tmp_path / "map")
+    loaded = ha.load(tmp_path / "map", device="cpu")
+    assert repr(loaded) == "Map('uint64', 'int64', device='cpu:0')" and as_dict(loaded) == model
+    table.reserve(5000)
+    statistics = table.statistics()
+    assert (statistics.size, statistics.capacity) == (len(model), 5000)
+    assert 1 <= statistics.mean_probes <= statistics.max_probes and statistics.bytes > 5000 * 16
+    table.clear()
+    assert (len(table), table.capacity) == (0, 5000)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint64", "float32"])
+@pytest.mark.parametrize(
+    ("rule", "combine"),
+    [("last", lambda _, new: new), ("sum", operator.add), ("min", min), ("max", max)],
+)
+def test_duplicates_follow_their_rule(rule, combine, dtype, rng):
+    keys, values, model = rng.integers(0, 30, 300), rng.integers(0, 50, 300).astype(dtype), {}
+    for key, value in zip(keys.tolist(), values.tolist(), strict=True):
+        model[key] = combine(model[key], value) if key in model else value
+    table = ha.Map(np.int64, dtype, device="cpu")
+    table.insert(keys, values, on_duplicate=rule)
+    assert as_dict(table) == model
+
+
+def test_counts_winners_misses_and_pops():
+    table = ha.Map("int32", "int64", seed=0, load=0.5)
+    table.insert([4, 4, 9], on_duplicate="count")
+    assert as_dict(table) == {4: 2, 9: 1}
+    inserted = table.insert_with([4, 4, 9, 4], [1, 0, 5, 0], on_duplicate="min")
+    assert inserted.won.tolist() == [False, True, False, False] and inserted.ids is None
+    assert table.insert([6, 6], [3, 3], on_duplicate="any").sum() == 1
+    for missing in (-7, np.int64(-7)):
+        assert table.find([9, 5, 5], [True, True, False], missing=missing)[0].tolist() == [1, -7, 0]
+    assert_array_equal(table.pop([9, 9]), [[1, 0], [True, False]])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float16", "float64"])
+def test_wide_values_of_any_type_come_back(dtype, rng):
+    table, values = ha.Map(dtype, (dtype, 5)), rng.integers(0, 2, (2, 5)).astype(dtype)
+    keys = np.array([0, 1], dtype)
+    table.insert(keys, values)
+    assert table.value_dtype == (dtype, 5)
+    assert_array_equal(table.find(keys[::-1])[0], values[::-1], strict=True)
+
+
+def test_a_set_reports_first_rows(device):
+    table = ha.Set("int32", device=device)
+    assert table.insert(np.array([5, -1, 5], np.int32)).tolist() == [True, True, False]
+    assert table.contains([-1, 6]).tolist() == [True, False]
+    assert sorted(table.keys()) == [-1, 5]
+
+
+def test_an_index_numbers_wide_keys_and_reuses_ids(device, rng):
+    index, model = ha.Index(("int32", 3), device=device), {}
+    voxels = rng.integers(-2, 3, (300, 3), np.int32)
+    ids, new = index.insert(voxels)
+    assert ids.tolist() == [model.setdefault(tuple(voxel), len(model)) for voxel in voxels]
+    assert_array_equal(index.keys()[0], voxels[new], strict=True)
+    assert_array_equal(index.find(tuple(voxels.T)), ids, strict=True)
+    assert_array_equal(index.find(voxels, id_dtype="int32"), ids.astype(np.int32), strict=True)
+    assert index.find([[9, 9, 9]], missing=0).tolist() == [0]
+    assert index.pop(voxels[new][[7, 2, 7]]).tolist() == [7, 2, -1]
+    assert np.flatnonzero(~index.keys()[1]).tolist() == [2, 7]
+    assert index.insert([[9, 9, 9], [8, 8, 8]])[0].tolist() == [2, 7]
+
+
+def test_unlike_columns_and_nulls_make_one_key(tmp_path):
+    index = ha.Index(["int64", ("uint8", 2)])
+    columns = ([7, 7, 7], [[1, 2], [1, 3], [1, 2]])
+    assert index.insert(columns)[0].tolist() == [0, 1, 0]
+    assert index.find(index.keys()[0]).tolist() == [0, 1]
+    index.save(tmp_path / "index")
+    arrays = np.array(columns[0]), np.array(columns[1], np.uint8)
+    assert ha.load(tmp_path / "index").find(arrays).tolist() == [0, 1, 0]
+
+    index = ha.Index("int64", nullable=True)
+    assert index.insert(np.ma.array([0, 1, 2], mask=[0, 1, 1]))[0].tolist() == [0, 1, 1]
+    assert index.find(np.array([0, 1])).tolist() == [0, -1]
+    assert index.find([]).shape == (0,)
+
+
+def test_a_full_table_marks_the_rows_to_send_again(device):
+    table, keys = ha.Map("int64", "int64", capacity=10, grow=False, device=device), np.arange(2000)
+    assert table.reserve_scratch(keys, size_only=True) == table.reserve_scratch(keys)
+    with pytest.raises(ha.TableFull) as raised:
+        table.insert(keys, -keys)
+    full = raised.value
+    assert isinstance(full, ha.Error)
+    assert_array_equal(full.refused, ~table.contains(keys))
+    assert_array_equal(full.outputs.new, ~full.refused)
+    table.reserve(2000)
+    table.insert(keys, -keys, full.refused)
+    assert_array_equal(table.find(keys)[0], -keys)
+
+
+@pytest.mark.parametrize("none", [[], np.empty((0, 3), np.int32)])
+def test_no_rows_are_a_batch(none):
+    table = ha.Map(("int32", 3), ("float32", 2))
+    assert table.insert(none, []).shape == table.erase(none).shape == (0,)
+    assert table.find(none)[0].shape == table.items()[1].shape == (0, 2)
+
+
+def test_arrays_may_be_strided_read_only_or_unaligned():
+    index, keys = ha.Index("int64"), np.arange(10)
+    index.insert(keys)
+    unaligned = np.frombuffer(b"\0" + keys.tobytes(), np.int64, offset=1)
+    for given in (keys[::-2], np.broadcast_to(keys[3], 4), unaligned):
+        assert_array_equal(index.find(given), given)
+
+
+def test_a_table_is_not_copied_by_accident():
+    with pytest.raises(TypeError, match="saved and loaded"):
+        copy.deepcopy(ha.Set("int32"))
+
+
+def test_another_thread_runs_during_a_call():
+    """With no forced switches, the other thread can run only if a call lets go of the GIL."""
+    table, keys = ha.Set("int64", device="cpu/threads=1"), np.arange(1 << 19)
+    gate, ran, interval = threading.Lock(), [], sys.getswitchinterval()
+    gate.acquire()
+    other = threading.Thread(target=lambda: ran.append(gate.acquire()))
+    sys.setswitchinterval(1000)
+    try:
+        other.start()
+        gate.release()
+        assert not ran
+        for _ in range(200):
+            table.contains(keys)
+            if ran:
+                break
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_can_use_a_table_on_the_cpu():
+    index, keys = ha.Index("int64", device="cpu/threads=2"), np.arange(300_000)
+    index.insert(keys)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(index.find(keys), keys), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
