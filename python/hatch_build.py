@@ -12,7 +12,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 BACKENDS = ("cpu", "vulkan", "cuda")
 
 
-class Cargo(BuildHookInterface):  # type: ignore[misc]
+class Cargo(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         workspace = Path(self.root).parent
         if not (workspace / "Cargo.toml").exists():
@@ -52,7 +52,6 @@ class Cargo(BuildHookInterface):  # type: ignore[misc]
             return
         for file in [*files, *workspace.glob("LICENSE-*")]:
             build_data["force_include"][str(file)] = f"hashaccel/lib/{file.name}"
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(
-            ".", "_"
-        )
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["tag"] = f"py3-none-{platform}"
         build_data["pure_python"] = False

@@ -1,6 +1,7 @@
 """Attention: forward, backward and merge."""
 
 import ctypes
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,26 +44,18 @@ class _Attention(Call):
         super().__init__(
             q, mask.device if isinstance(mask, Plan) and given.device is None else given.device
         )
-        raw, self.bias, self.options = (
-            sized(abi.attention_inputs),
-            sized(abi.bias),
-            sized(abi.attention_options),
-        )
+        raw, self.bias = sized(abi.attention_inputs), sized(abi.bias)
+        self.options = sized(abi.attention_options)
         raw.q, raw.k, raw.v = (
             self.tensor(name, array, "float32")
             for name, array in zip("qkv", (q, k, v), strict=True)
         )
-        raw.sinks, raw.page_table = (
-            self.tensor("sinks", sinks, "float32"),
-            self.tensor("page_table", given.page_table, "int64"),
-        )
-        raw.paged_keys = (
-            0 if given.paged_keys is None else integer("paged_keys", given.paged_keys, 1)
-        )
-        self.bias.dense, self.bias.alibi_slopes = (
-            self.tensor("bias", bias, "float32"),
-            self.tensor("alibi", given.alibi, "float32"),
-        )
+        raw.sinks = self.tensor("sinks", sinks, "float32")
+        raw.page_table = self.tensor("page_table", given.page_table, "int64")
+        if given.paged_keys is not None:
+            raw.paged_keys = integer("paged_keys", given.paged_keys, 1)
+        self.bias.dense = self.tensor("bias", bias, "float32")
+        self.bias.alibi_slopes = self.tensor("alibi", given.alibi, "float32")
         raw.bias, self.inputs, self.is_packed = ctypes.addressof(self.bias), raw, False
         if isinstance(mask, Plan):
             raw.plan, self.is_packed = mask._handle.address, mask._packs_queries
@@ -75,9 +68,8 @@ class _Attention(Call):
             )
         if given.softcap is not None and not ctypes.c_float(given.softcap).value > 0:
             raise InvalidArgument(f"softcap is {given.softcap}; pass a positive number, or None")
-        self.options.flags = (given.scale is not None) * abi.ATTENTION_SCALE | bool(
-            given.deterministic
-        ) * abi.ATTENTION_DETERMINISTIC
+        self.options.flags = (given.scale is not None) * abi.ATTENTION_SCALE
+        self.options.flags |= bool(given.deterministic) * abi.ATTENTION_DETERMINISTIC
         self.options.scale, self.options.softcap = given.scale or 0, given.softcap or 0
         if min(raw.q.rank, raw.k.rank, raw.v.rank) < 2:
             raise InvalidArgument(
@@ -111,20 +103,12 @@ def backward(
     dout: Array,
     wanted: tuple[bool, ...],
 ) -> Gradients:
-    call, attended, raw = (
-        _Attention(inputs, options),
-        sized(abi.attention_outputs),
-        sized(abi.attention_gradients),
-    )
-    attended.out, attended.stats, raw.dout = (
-        call.tensor("out", out),
-        call.tensor("stats", stats),
-        call.tensor("dout", dout),
-    )
-    given, made = (
-        (call.inputs.q, call.inputs.k, call.inputs.v, call.bias.dense, call.inputs.sinks),
-        [],
-    )
+    call = _Attention(inputs, options)
+    attended, raw = sized(abi.attention_outputs), sized(abi.attention_gradients)
+    attended.out, attended.stats = call.tensor("out", out), call.tensor("stats", stats)
+    raw.dout = call.tensor("dout", dout)
+    given = call.inputs.q, call.inputs.k, call.inputs.v, call.bias.dense, call.inputs.sinks
+    made = []
     for name, tensor, is_wanted in zip(Gradients._fields, given, wanted, strict=True):
         gradient = None
         if is_wanted and tensor.dtype:
@@ -165,7 +149,16 @@ def attention(
     """
     inputs = (q, k, v, bias, sinks)
     options = Options(mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device)
-    if wants_gradient(alibi):
+    torch = sys.modules.get("torch")
+    # torch.compile would otherwise try to trace the bindings, a piece at a time.
+    attend = torch.compiler.disable(_attend) if torch and torch.compiler.is_compiling() else _attend
+    return attend(inputs, options, bool(return_stats), bool(return_lse))
+
+
+def _attend(
+    inputs: tuple[Array, ...], options: Options, return_stats: bool, return_lse: bool
+) -> Any:
+    if wants_gradient(options.alibi):
         raise Unsupported("alibi has no gradient; pass alibi.detach(), or the slopes as a bias")
     if any(map(wants_gradient, inputs)):
         from ._autograd import differentiable

@@ -19,12 +19,15 @@ _LEGACY_STREAM = 1
 
 
 _NUMPY_NAMES = {np.dtype(name): name for name in TYPES if name != "bfloat16"}
-_word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
-    """NumPy's C interface keeps this right after the object's header. `array.ctypes` is far slower."""
-    return _word_at(id(array) + _HEADER_BYTES).value
+    try:
+        # This is the faster way, but not for an array that is read-only, strided or empty.
+        return ctypes.addressof(_first_byte(array))
+    except (TypeError, ValueError, BufferError):
+        return array.ctypes.data
 
 
 class Kind:

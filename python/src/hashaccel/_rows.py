@@ -48,11 +48,7 @@ def partition(
 
 
 def _grouped(batch: Batch, shards: int | None, id_dtype: Any) -> Groups:
-    out, dtype, groups = (
-        sized(abi.group_outputs),
-        batch.id_type(id_dtype),
-        ctypes.c_uint64(shards or 0),
-    )
+    out, dtype, groups = sized(abi.group_outputs), batch.id_type(id_dtype), ctypes.c_uint64()
     out.id_dtype = TYPES[dtype][0]
     offsets = batch.output(out.offsets, ((shards or batch.count) + 1,), dtype)
     rows, ids = (batch.output(array, (batch.count,), dtype) for array in (out.rows, out.ids))
@@ -81,11 +77,8 @@ class Matches:
         self, start: int = 0, stop: int | None = None, *, id_dtype: Any = None
     ) -> tuple[Array, Array]:
         """The left rows and right rows of these pairs, which are chosen as by a slice."""
-        chosen, call, out = (
-            range(len(self))[start:stop],
-            Call(self._like, self._device),
-            sized(abi.pair_outputs),
-        )
+        chosen = range(len(self))[start:stop]
+        call, out = Call(self._like, self._device), sized(abi.pair_outputs)
         dtype = call.id_type(id_dtype)
         out.id_dtype = TYPES[dtype][0]
         left, right = (call.output(array, (len(chosen),), dtype) for array in (out.left, out.right))
@@ -159,11 +152,8 @@ def join_count(
     device: Device | str | None = None,
 ) -> int:
     """The number of pairs that `join` would give, without making them."""
-    return len(
-        JoinTable(right, right_mask, nulls_equal=nulls_equal, device=device).probe(
-            left, how, left_mask
-        )
-    )
+    table = JoinTable(right, right_mask, nulls_equal=nulls_equal, device=device)
+    return len(table.probe(left, how, left_mask))
 
 
 class Slots(NamedTuple):

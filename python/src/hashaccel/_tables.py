@@ -52,6 +52,8 @@ class Table:
 
     _KIND: ClassVar[int]
     device: Device
+    _columns: list[Layout] | None = None
+    _dtypes: list[str]
 
     def __init__(
         self,
@@ -96,11 +98,8 @@ class Table:
             layout = Layout.of("value", value)
             options.value_bytes, options.value_dtype = layout.bytes, TYPES[layout.dtype][0]
         options.flags = (not grow) * abi.TABLE_FIXED | (seed is not None) * abi.TABLE_SEEDED
-        options.capacity, options.load, options.seed = (
-            integer("capacity", capacity),
-            load or 0,
-            integer("seed", seed or 0),
-        )
+        options.capacity, options.load = integer("capacity", capacity), load or 0
+        options.seed = integer("seed", seed or 0)
         device = device_of(device)
         self._adopt(
             device,
@@ -111,14 +110,11 @@ class Table:
 
     def _adopt(self, device: Device, handle: Handle) -> None:
         self.device, self._handle = device, handle
-        self._columns: list[Layout] | None = None
         # That of the latest call, whose faults `len` reports.
         self._stream = device._stream
         info = _info(self._stream, handle)
-        self._key, self._fixed = (
-            _layout(info.key_dtype, info.key_bytes),
-            bool(info.flags & abi.TABLE_FIXED),
-        )
+        self._key = _layout(info.key_dtype, info.key_bytes)
+        self._fixed = bool(info.flags & abi.TABLE_FIXED)
         self._dtypes = [self._key.dtype]
         self._value = _layout(info.value_dtype or abi.BOOL, info.value_bytes or 1)
 
@@ -260,9 +256,8 @@ class Table:
             beside = call.output(field, self._value.shape(rows.value), self._value.dtype)
         call.run(lib.table_export, self._handle, out, ctypes.byref(rows))
         # Another thread may have erased keys in between.
-        return call.result(keys[: rows.value]), call.result(
-            None if beside is None else beside[: rows.value]
-        )
+        keys, beside = keys[: rows.value], None if beside is None else beside[: rows.value]
+        return call.result(keys), call.result(beside)
 
 
 class Set(Table):

@@ -36,9 +36,8 @@ def _attend(
 
 @_attend.register_fake
 def _attend_shapes(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return q.new_empty((*q.shape[:3], v.shape[3])), q.new_empty(
-        (*q.shape[:3], 2), dtype=torch.float32
-    )
+    rows = q.shape[:3]
+    return q.new_empty((*rows, v.shape[3])), q.new_empty((*rows, 2), dtype=torch.float32)
 
 
 @torch.library.custom_op("hashaccel::attend_backward", mutates_args=())
@@ -113,12 +112,8 @@ def scaled_dot_product_attention(
         raise InvalidArgument("query, key and value need the shape [..., position, feature]")
     rank, diagonal = max(query.dim(), key.dim(), value.dim()), 0 if is_causal else None
     if isinstance(attn_mask, CausalBias):
-        diagonal, attn_mask = (
-            key.shape[-2] - query.shape[-2]
-            if attn_mask.variant == CausalVariant.LOWER_RIGHT
-            else 0,
-            None,
-        )
+        lower_right = attn_mask.variant == CausalVariant.LOWER_RIGHT
+        diagonal, attn_mask = key.shape[-2] - query.shape[-2] if lower_right else 0, None
 
     batches = query.shape[:-3], key.shape[:-3], value.shape[:-3]
     batch = tuple(torch.broadcast_shapes(*batches))  # type: ignore[no-untyped-call]
@@ -131,10 +126,8 @@ def scaled_dot_product_attention(
             f"query has {q.shape[1]} heads, and key has {k.shape[1]}; pass enable_gqa=True"
         )
     if k.shape[1] != v.shape[1]:
-        k, v = (
-            k.repeat_interleave(heads // k.shape[1], 1),
-            v.repeat_interleave(heads // v.shape[1], 1),
-        )
+        k = k.repeat_interleave(heads // k.shape[1], 1)
+        v = v.repeat_interleave(heads // v.shape[1], 1)
 
     keep = bias = None
     if attn_mask is not None:
@@ -147,8 +140,7 @@ def scaled_dot_product_attention(
                 f"attn_mask is {attn_mask.dtype}; pass bool to keep pairs, or floats to add"
             )
         else:
-            bias = (attn_mask if attn_mask.dtype == q.dtype else attn_mask.float()).expand(
-                -1, -1, -1, k.shape[2]
-            )
+            bias = attn_mask if attn_mask.dtype == q.dtype else attn_mask.float()
+            bias = bias.expand(-1, -1, -1, k.shape[2])
     out: Tensor = _attend(q, k, v, bias, keep, diagonal, scale)[0]
     return out.reshape((*batch, *out.shape[1:])[-rank:])

@@ -48,14 +48,10 @@ def _attend(
             query, key, value, mask, 0.0, causal, scaling, enable_gqa=True
         )
     else:
-        keep, bias = (
-            (mask, position_bias)
-            if mask is None or mask.dtype == torch.bool
-            else (None, mask if position_bias is None else mask + position_bias)
-        )
-        parts, sinks = (
-            Mask(causal=causal, offset="top_left", keep=keep),
-            None if s_aux is None else s_aux.float(),
-        )
+        keep, bias = mask, position_bias
+        if mask is not None and mask.dtype != torch.bool:
+            keep, bias = None, mask if bias is None else mask + bias
+        parts = Mask(causal=causal, offset="top_left", keep=keep)
+        sinks = None if s_aux is None else s_aux.float()
         out = attention(query, key, value, parts, bias, scaling, softcap, sinks=sinks)
     return out.transpose(1, 2).contiguous(), None

@@ -149,6 +149,7 @@ def test_a_gradient_is_never_dropped_or_wrong_in_silence():
         assert_close(ha.merge(part, part)[0], part[0])
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
 def test_attention_runs_between_compiled_graphs():
     function = torch.compile(lambda q, k, v: ha.attention(2 * q, k, v), backend="aot_eager")
     compare(function, lambda q, k, v: theirs(2 * q, k, v), (Q, K, V))
