@@ -207,10 +207,13 @@ impl Seen {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
-            self.look_for_slots::<V, K, P>(block);
+            // In one loop the loads of buckets and marks overlap, which gains more than pairs do.
             for group in block.groups() {
                 for i in group..group + GROUP {
-                    (&raw mut self.passed[i]).write_volatile(*view.marks_of(block.homes[i]));
+                    let home = Bucket::<K, P>(block.homes[i]);
+                    let (slot, marks) = (home.get::<V>(block.stored[i]).0, *view.marks_of(home.0));
+                    (&raw mut self.slots[i]).write_volatile(slot);
+                    (&raw mut self.passed[i]).write_volatile(marks);
                 }
             }
             for i in Bits(!V::equal_bytes(&self.slots, NO_SLOT) & low_bits(block.len)) {
