@@ -11,8 +11,8 @@ pub struct Sizes {
     pub groups: u32,
     /// The most rows of a batch that go through a table's passes together.
     pub chunk_rows: u32,
-    /// The most workgroups of a launch that may each compare the segment ids of 2¹⁹ pairs.
-    pub segment_groups: u32,
+    /// The most pairs that one launch of a plan's build may test, but for rows of over 2¹⁸ keys.
+    pub plan_pairs: u64,
     /// The most workgroups of attention that keep their sums in scratch at once.
     pub attention_groups: u32,
     /// The workgroups that attention tries to reach by splitting its sums, when it has fewer.
@@ -36,7 +36,7 @@ impl Sizes {
     const SMALL: Self = Self {
         groups: 23,
         chunk_rows: 4001,
-        segment_groups: 5,
+        plan_pairs: 1 << 23,
         attention_groups: 29,
         spread_groups: 12,
         split_tiles: 2,
@@ -49,18 +49,18 @@ impl Sizes {
     pub fn of(speed: Speed) -> Self {
         // A software driver may cut the loops of more than one run. The most work is 34, 17, 137 and
         // 1,100 GFLOP.
-        let (groups, chunk_rows, segment_groups, runs, attention_work) = match speed {
-            Speed::Software => (1 << 20, MOST_CHUNK_ROWS, 1 << 10, 1, 1 << 22),
-            Speed::Integrated => (1 << 16, MOST_CHUNK_ROWS / 2, 1 << 9, 4, 1 << 21),
-            Speed::Discrete => (1 << 19, MOST_CHUNK_ROWS, 1 << 12, 16, 1 << 24),
-            Speed::Large => (1 << 20, MOST_CHUNK_ROWS, 1 << 15, 16, 1 << 27),
+        let (groups, chunk_rows, plan_pairs, runs, attention_work) = match speed {
+            Speed::Software => (1 << 20, MOST_CHUNK_ROWS, 1 << 31, 1, 1 << 22),
+            Speed::Integrated => (1 << 16, MOST_CHUNK_ROWS / 2, 1 << 30, 4, 1 << 21),
+            Speed::Discrete => (1 << 19, MOST_CHUNK_ROWS, 1 << 33, 16, 1 << 24),
+            Speed::Large => (1 << 20, MOST_CHUNK_ROWS, 1 << 36, 16, 1 << 27),
         };
         // These are the same at every speed, so that attention's bits are too.
         let (attention_groups, spread_groups, split_tiles, run_tiles) = (2048, 1024, 4, 32);
         Self {
             groups,
             chunk_rows,
-            segment_groups,
+            plan_pairs,
             attention_groups,
             spread_groups,
             split_tiles,

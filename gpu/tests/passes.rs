@@ -5,6 +5,7 @@ mod attention;
 #[expect(dead_code, reason = "the rest is for the backends' tests")]
 mod launcher;
 mod masks;
+mod plans;
 mod rig;
 
 use std::process::ExitCode;
@@ -20,8 +21,10 @@ use crate::attention::{
     every_speed_gives_the_same_bits, launches_follow_the_reach_of_a_mask,
     launches_grow_with_the_speed, scratch_is_bounded_but_for_a_note_per_query,
 };
-use crate::masks::{
-    a_kernel_that_fails_to_load_leaves_the_plan_alone, comparing_segments_is_cut_into_launches,
+use crate::plans::{
+    a_kernel_that_fails_to_load_leaves_the_plan_alone, an_update_neither_allocates_nor_waits,
+    the_device_makes_the_plan_that_core_does, the_hardest_tiles_stay_within_a_drivers_loops,
+    the_launches_of_a_rule_grow_as_the_length_does,
 };
 use crate::rig::{Rig, SEEN, Seen};
 
@@ -41,7 +44,10 @@ fn main() -> ExitCode {
         backward_skips_the_keys_that_no_list_holds,
         decoding_reads_each_key_once_in_many_workgroups,
         scratch_is_bounded_but_for_a_note_per_query,
-        comparing_segments_is_cut_into_launches,
+        the_device_makes_the_plan_that_core_does,
+        the_hardest_tiles_stay_within_a_drivers_loops,
+        an_update_neither_allocates_nor_waits,
+        the_launches_of_a_rule_grow_as_the_length_does,
         destroyed_readers_are_released_and_still_followed,
         only_a_table_that_may_grow_waits,
         a_stream_waits_only_for_the_users_that_it_conflicts_with,

@@ -17,8 +17,11 @@ use crate::kernel::kernels;
 
 /// The queries of a tile, and its keys.
 pub const TILE: u32 = 64;
-/// The keys of a row of tiles that one workgroup classifies or lists: a bit of a `u32` for each group.
-pub const STRETCH_KEYS: u32 = 32 * TILES_PER_WORD as u32 * TILE;
+/// A *stretch* is the keys of a row of tiles that one workgroup classifies or lists. With this many, no
+/// mask takes a thread through 65,535 turns of loops.
+pub const SHORTEST_STRETCH: u32 = 1 << 15;
+/// The most keys of a stretch, for which shared memory holds 12 KiB.
+pub const LONGEST_STRETCH: u32 = 1 << 20;
 /// The rows of tiles that one thread of [`COLUMNS`] goes through.
 pub const COLUMN_ROWS: u32 = 256;
 /// The bytes of one query's search for its top-k threshold.
@@ -173,8 +176,8 @@ shared! {
         counts: Address,
         /// The workgroups for each row.
         stretches: u32,
-        /// Zero.
-        reserved: u32,
+        /// The keys of each: a power of two.
+        stretch_keys: u32,
     }
 
     /// The arguments of [`COLUMNS`].
@@ -217,8 +220,8 @@ shared! {
         counts: Address,
         /// The workgroups for each row.
         stretches: u32,
-        /// Zero.
-        reserved: u32,
+        /// The keys of each.
+        stretch_keys: u32,
     }
 }
 
@@ -240,7 +243,7 @@ kernels! {
     /// Fills `chosen`: a thread per word of each search.
     CHOOSE = "plan_choose"(ChoosePairs), &[],
         ["tensor", "plan/pairs", "plan/band", "plan/ranks", "plan/search", "plan/choose"];
-    /// Fills `states`, and sums up `rows`: a workgroup per [`STRETCH_KEYS`] of a row of tiles.
+    /// Fills `states`, and sums up `rows`: a workgroup per stretch of a row of tiles.
     STATES = "plan_states"(Classify), &[], ["plan/pairs", "plan/tiles", "plan/band", "plan/states"];
     /// Sums up `columns`: a thread per word of `states` for [`COLUMN_ROWS`] rows.
     COLUMNS = "plan_columns"(FindColumns), &[], ["plan/columns"];
@@ -298,7 +301,7 @@ pub(crate) fn declarations(text: &mut String) {
         COLUMN_FIRST: u32 = offset_of!(Column, first);
         COLUMN_END: u32 = offset_of!(Column, end);
         COLUMN_ROWS: u32 = COLUMN_ROWS;
-        STRETCH_KEYS: u32 = STRETCH_KEYS;
+        LONGEST_STRETCH: u32 = LONGEST_STRETCH;
         DIGIT_BITS: u32 = DIGIT_BITS;
         SEARCH_BYTES: u32 = SEARCH_BYTES;
     };

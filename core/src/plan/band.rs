@@ -5,10 +5,17 @@
 
 use core::ops::Range;
 
-use super::bits::{bits_where, ones, run_of_bits};
+use super::bits::{bits_where, is_set, ones, run_of_bits};
 use super::pairs::Matrix;
 use super::select::at_least;
-use super::{IdRange, Row, TILES_PER_WORD, Tile};
+use super::{IdRange, NO_KEY, Row, TILES_PER_WORD, Tile};
+
+const FILTER_BITS: usize = 4096;
+
+#[inline]
+fn filter_bit(id: i64) -> usize {
+    ((id as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - FILTER_BITS.ilog2())) as usize
+}
 
 /// The keys of a word that any query of a band keeps, and those that all keep.
 #[derive(Clone, Copy)]
@@ -40,6 +47,8 @@ pub struct Band<'a> {
     /// And for all.
     common: Range<usize>,
     ids: Option<IdRange>,
+    /// If those differ, a bit for the hash of each.
+    id_filter: [u32; FILTER_BITS / 32],
     /// The least threshold of top-k, and the greatest.
     thresholds: Option<(u64, u64)>,
 }
@@ -52,13 +61,19 @@ impl<'a> Band<'a> {
             1 => IdRange::of(&matrix.q_ids[queries.clone()]),
             _ => matrix.q_ranges[queries.start / matrix.layout.tile_queries as usize],
         });
+        let mut id_filter = [0; _];
+        if ids.is_some_and(|ids| !ids.is_single()) {
+            for bit in matrix.q_ids[queries.clone()].iter().map(|&id| filter_bit(id)) {
+                id_filter[bit / 32] |= 1 << (bit % 32);
+            }
+        }
         let thresholds = matrix.thresholds.get(queries.clone()).map(|all| {
             all.iter().fold((u64::MAX, 0), |(least, most), &one| (least.min(one), most.max(one)))
         });
         let first = matrix.bounds.keys_of(queries.start..queries.start + 1);
         let last = matrix.bounds.keys_of(queries.end - 1..queries.end);
         let (reach, common) = (first.start..last.end, last.start..first.end);
-        Self { matrix, queries, reach, common, ids, thresholds }
+        Self { matrix, queries, reach, common, ids, id_filter, thresholds }
     }
 
     /// The state of a key tile or group, by its index among the ranges. Here partial means unknown.
@@ -168,9 +183,11 @@ impl<'a> Band<'a> {
         }
         if let Some(own) = self.ids {
             let ids = &matrix.kv_ids[word];
-            let any = bits_where(|n| (own.least <= ids[n]) & (ids[n] <= own.greatest));
-            join(&mut cover, Cover { any, all: if own.is_single() { any } else { 0 } });
-            doubtful |= if own.is_single() { 0 } else { any };
+            let part = match own.is_single() {
+                true => Cover::of([bits_where(|n| ids[n] == own.least)].into_iter()),
+                false => Cover { any: self.sharing_an_id(ids), all: 0 },
+            };
+            join(&mut cover, part);
         }
 
         doubtful &= cover.any;
@@ -181,6 +198,18 @@ impl<'a> Band<'a> {
             doubtful &= !matrix.word(query, word);
         }
         Cover { any: cover.any & !doubtful, ..cover }
+    }
+
+    /// The keys that have the id of any query, where the queries' ids differ.
+    #[inline]
+    fn sharing_an_id(&self, ids: &[i64; 32]) -> u32 {
+        let own = &self.matrix.q_ids[self.queries.clone()];
+        let near = bits_where(|n| is_set(&self.id_filter, filter_bit(ids[n])));
+        let mut last = (NO_KEY, false);
+        ones(near).fold(0, |shared, n| {
+            last = if last.0 == ids[n] { last } else { (ids[n], own.contains(&ids[n])) };
+            shared | u32::from(last.1) << n
+        })
     }
 
     #[inline]

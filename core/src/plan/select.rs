@@ -6,7 +6,7 @@
 //! that grows with the keys, and neighbouring queries share nearly all of the counting.
 
 use super::band::Band;
-use super::bits::{bits_where, ones};
+use super::bits::{bits_where, ones, run_of_bits};
 use crate::{DType, Tensor};
 
 /// The bits of a digit.
@@ -82,19 +82,20 @@ impl Search {
         (digit < DIGITS as u64).then_some(digit as usize)
     }
 
-    /// Takes the next digit, given how many values have each.
+    /// Takes the next digit, given how many values have each, and says whether they were enough.
     #[inline]
-    fn advance(&mut self, shift: u32, count_of: impl Fn(usize) -> u32) {
+    fn advance(&mut self, shift: u32, count_of: impl Fn(usize) -> u32) -> bool {
         for digit in (0..DIGITS).rev() {
             let count = count_of(digit);
             if count >= self.wanted {
                 self.low |= (digit as u64) << shift;
                 self.wanted = if count == self.wanted { 0 } else { self.wanted };
-                return;
+                return true;
             }
             self.wanted -= count;
         }
         self.wanted = 0;
+        false
     }
 }
 
@@ -118,28 +119,63 @@ impl<const N: usize> Selector<N> {
         ranks_of: impl Fn(usize) -> [u32; 32],
         thresholds: &mut [u64],
     ) {
-        let (top_k, queries) = (band.matrix.layout.shape.top_k as u32, band.queries.len());
+        let top_k = band.matrix.layout.shape.top_k as usize;
+        let thresholds = &mut thresholds[..band.queries.len()];
+        if top_k == 0 || band.reach.len() <= top_k {
+            return thresholds.fill(if top_k == 0 { u64::MAX } else { LEAST_VALUE });
+        }
+        let mut floor = guess_floor(band, &ranks_of, top_k);
+        while !self.search(band, &ranks_of, floor) {
+            floor = LEAST_VALUE;
+        }
+        for (threshold, search) in thresholds.iter_mut().zip(&self.searches) {
+            *threshold = search.low.max(floor);
+        }
+    }
+
+    /// Settles the searches among the values from `floor` up, unless that is too high for a query.
+    #[inline]
+    fn search(
+        &mut self,
+        band: &Band<'_>,
+        ranks_of: impl Fn(usize) -> [u32; 32],
+        floor: u64,
+    ) -> bool {
+        let (wanted, queries) = (band.matrix.layout.shape.top_k as u32, band.queries.len());
         let (searches, counts) = (&mut self.searches[..queries], &mut self.counts[..queries]);
-        searches.fill(match top_k {
-            0 => Search { low: u64::MAX, wanted: 0 },
-            _ if band.reach.len() <= top_k as usize => Search { low: 0, wanted: 0 },
-            wanted => Search { low: 0, wanted },
-        });
+        searches.fill(Search { low: 0, wanted });
         for shift in digit_shifts(band.matrix.bounds.keys.into()) {
             let lows = searches.iter().filter(|search| search.wanted != 0).map(|search| search.low);
             let Some(lows) = lows.clone().min().zip(lows.max()) else { break };
-            let shared = count(band, &ranks_of, searches, lows, shift, counts);
+            let shared = count(band, &ranks_of, searches, lows, (floor, shift), counts);
+            let mut are_enough = true;
             for (search, own) in searches.iter_mut().zip(&mut *counts) {
                 if search.wanted != 0 {
-                    search.advance(shift, |digit| shared[digit] + own[digit]);
+                    are_enough &= search.advance(shift, |digit| shared[digit] + own[digit]);
                     own.fill(0);
                 }
             }
+            if !are_enough && floor != LEAST_VALUE {
+                return false;
+            }
         }
-        for (threshold, search) in thresholds.iter_mut().zip(searches) {
-            *threshold = search.low.max(LEAST_VALUE);
-        }
+        true
     }
+}
+
+/// A value that most keys lie under, and probably no threshold does, from a sample of the ranks.
+#[inline]
+fn guess_floor(band: &Band<'_>, ranks_of: impl Fn(usize) -> [u32; 32], top_k: usize) -> u64 {
+    const WORDS: usize = 16;
+    let (first, words) = (band.reach.start.div_ceil(32), band.reach.len() / 32);
+    let expected = (top_k as u64 * WORDS as u64 / words.max(1) as u64) as usize;
+    let above = expected + expected / 4 + 12;
+    if words < 4 * WORDS || above > 32 * WORDS / 2 {
+        return LEAST_VALUE;
+    }
+    let mut sample: [_; WORDS] = core::array::from_fn(|n| ranks_of(first + n * (words / WORDS)));
+    let (_, rank, _) = sample.as_flattened_mut().select_nth_unstable(32 * WORDS - 1 - above);
+    (u64::from(*rank) << 32).max(LEAST_VALUE)
 }
 
 /// Counts the next digits for the open searches, the least and greatest of whose `low` are given. It
@@ -150,16 +186,24 @@ fn count(
     ranks_of: impl Fn(usize) -> [u32; 32],
     searches: &[Search],
     (least, greatest): (u64, u64),
-    shift: u32,
+    (floor, shift): (u64, u32),
     counts: &mut [[u32; DIGITS]],
 ) -> [u32; DIGITS] {
     let last = greatest | ((DIGITS as u64 - 1) << shift) | !(u64::MAX << shift);
-    let first_rank = (least.max(LEAST_VALUE) >> 32) as u32;
+    let first_rank = (least.max(floor) >> 32) as u32;
     let more_ranks = (last >> 32) as u32 - first_rank;
     let (together, mut shared) = (Search { low: least, wanted: 1 }, [0; DIGITS]);
+    let tied = match least >> 32 == last >> 32 {
+        true => least as u32 as usize..(last as u32).saturating_add(1) as usize,
+        false => 0..usize::MAX,
+    };
     band.visit_words(|word, known| {
+        let keys = run_of_bits(&tied, word);
+        if keys == 0 {
+            return;
+        }
         let ranks = ranks_of(word);
-        let near = bits_where(|n| ranks[n].wrapping_sub(first_rank) <= more_ranks);
+        let near = keys & bits_where(|n| ranks[n].wrapping_sub(first_rank) <= more_ranks);
         if near == 0 {
             return;
         }

@@ -3,11 +3,16 @@
 use hashaccel_core::op::BuildPlan;
 use hashaccel_core::plan::{Layout, digit_shifts};
 use hashaccel_core::{Address, MaskShape, Result, Tensor};
-use hashaccel_shaders::plan::{self as kernels, COLUMN_ROWS, SEARCH_BYTES, STRETCH_KEYS, TILE};
+use hashaccel_shaders::plan::{
+    self as kernels, COLUMN_ROWS, LONGEST_STRETCH, SEARCH_BYTES, SHORTEST_STRETCH, TILE,
+};
 use hashaccel_shaders::{Arguments, THREADS};
 
 use crate::sizes::Sizes;
 use crate::stream::{Grid, Passes, groups_for};
+
+/// The workgroups that keep any device busy.
+const ENOUGH_GROUPS: u64 = 1 << 14;
 
 /// What is done with each pass. A build goes through them twice, so that a kernel that fails to load
 /// leaves the plan alone.
@@ -67,7 +72,7 @@ fn search_bytes(rows: u64) -> u64 {
 }
 
 fn count_bytes(layout: &Layout) -> u64 {
-    8 * layout.tile_rows() as u64 * layout.shape.keys.div_ceil(STRETCH_KEYS.into())
+    8 * layout.tile_rows() as u64 * layout.shape.keys.div_ceil(SHORTEST_STRETCH.into())
 }
 
 pub struct Build<'a> {
@@ -190,12 +195,13 @@ impl Build<'_> {
         let plan = self.plan;
         let Layout { rows, columns, states, query_tiles, key_tiles, state_words, .. } = plan;
         let (planes, row_count) = (plan.planes() as u64, plan.tile_rows() as u64);
-        let (grid, stretches) = self.cut(row_count, STRETCH_KEYS);
+        let stretch_keys = self.stretch_keys();
+        let (grid, stretches) = self.cut(row_count, stretch_keys);
         let counts = if plan.list_keys == 0 { 0 } else { self.work };
         if counts != 0 {
-            queue.zero(counts, count_bytes(&plan))?;
+            queue.zero(counts, 8 * grid.groups)?;
         }
-        queue.launch(grid, &kernels::Classify { plan, counts, stretches, reserved: 0 })?;
+        queue.launch(grid, &kernels::Classify { plan, counts, stretches, stretch_keys })?;
 
         let runs = planes * u64::from(query_tiles.div_ceil(COLUMN_ROWS));
         let find = kernels::FindColumns {
@@ -212,9 +218,18 @@ impl Build<'_> {
         let finish = kernels::FinishPlan { rows, row_count, columns, column_count, list_keys };
         queue.launch(threads(row_count.max(column_count)), &finish)?;
         if counts != 0 {
-            queue.launch(grid, &kernels::ListKeys { plan, counts, stretches, reserved: 0 })?;
+            queue.launch(grid, &kernels::ListKeys { plan, counts, stretches, stretch_keys })?;
         }
         Ok(())
+    }
+
+    /// Under a rule, most of a long row is settled a group at a time, and workgroups with short stretches
+    /// would have next to nothing to do.
+    fn stretch_keys(&self) -> u32 {
+        let MaskShape { keys, keep_heads, block_heads, top_k_heads, .. } = self.plan.shape;
+        let is_rule = keep_heads | block_heads | top_k_heads == 0;
+        let even = if is_rule { self.plan.tile_rows() as u64 * keys / ENOUGH_GROUPS } else { 0 };
+        even.clamp(SHORTEST_STRETCH.into(), LONGEST_STRETCH.into()).next_power_of_two() as u32
     }
 
     /// The grid with a workgroup for every `keys` keys of some rows of tiles, and those of one row.
@@ -222,7 +237,7 @@ impl Build<'_> {
     /// A workgroup may have to test each of its pairs, and a launch must stay short even then. But it
     /// takes some whole rows however long they are, so that launches grow only as the length does.
     fn cut(&self, rows: u64, keys: u32) -> (Grid, u32) {
-        let (plan, pairs) = (&self.plan, u64::from(self.sizes.segment_groups) << 21);
+        let (plan, pairs) = (&self.plan, self.sizes.plan_pairs);
         let stretches = plan.shape.keys.div_ceil(keys.into());
         let group_pairs = plan.shape.queries.min(TILE.into()) * plan.shape.keys.min(keys.into());
         let groups = (pairs / group_pairs).max((pairs >> 24).max(1) * stretches);

@@ -164,17 +164,35 @@ FN void join_ranks(Plan plan, Band band, u64 ranks, u32 word, INOUT(Cover) cover
   join(cover, by_any, by_all);
 }
 
-FN void join_ids(IdRange own, u64 ids, u32 word, INOUT(Cover) cover) {
-  u32 by_any = 0u;
-  for (u32 bit = 0u; bit < 32u; ++bit) {
-    i64 id = i64(load_u64(ids + 8u * u64(32u * word + bit)));
-    by_any |= u32(own.least <= id && id <= own.greatest) << bit;
+// Those of a word's `keys` whose ids lie in a range.
+FN u32 ids_within(u64 ids, u32 word, u32 keys, i64 least, i64 greatest) {
+  for (u32 left = keys; left != 0u; left &= left - 1u) {
+    i64 id = i64(load_u64(ids + 8u * u64(32u * word + lowest_one(left))));
+    if (id < least || id > greatest) keys ^= 1u << lowest_one(left);
   }
-  join(cover, by_any, own.is_single ? by_any : 0u);
-  if (!own.is_single) cover.doubtful |= by_any;
+  return keys;
 }
 
-// The cover of those of a word's `keys` that the caller asks about. It takes up to 6,500 turns of
+// A band that has few runs of ids looks for each. Any other leaves the keys in its range doubtful.
+#define FEW_RUNS 4u
+
+FN void join_ids(Plan plan, Band band, u64 ids, u32 word, INOUT(Cover) cover) {
+  IdRange own = ids_of(plan, band);
+  u32 near = ids_within(ids, word, cover.by_any, own.least, own.greatest);
+  u32 unseen = own.is_single ? 0u : near, runs = 0u;
+  u64 own_ids = plan.q_ids + 8u * (band.entry * plan.shape.queries);
+  i64 last = NO_QUERY;
+  for (u32 query = band.first; query < band.end && unseen != 0u && runs <= FEW_RUNS; ++query) {
+    i64 id = i64(load_u64(own_ids + 8u * u64(query)));
+    if (id != last) unseen &= ~ids_within(ids, word, unseen, id, id);
+    runs += u32(id != last);
+    last = id;
+  }
+  join(cover, runs <= FEW_RUNS ? near & ~unseen : near, own.is_single ? near : 0u);
+  cover.doubtful |= unseen;
+}
+
+// The cover of those of a word's `keys` that the caller asks about. It takes up to 7,000 turns of
 // loops.
 FN Cover find_cover(Plan plan, Band band, u32 word, u32 keys) {
   Cover cover;
@@ -190,7 +208,7 @@ FN Cover find_cover(Plan plan, Band band, u32 word, u32 keys) {
   join_rows(plan, band, parts, word, cover);
   if (parts.spans != NONE) join_spans(band, parts.spans, word, cover);
   if (parts.ranks != NONE) join_ranks(plan, band, parts.ranks, word, cover);
-  if (parts.ids != NONE) join_ids(ids_of(plan, band), parts.ids, word, cover);
+  if (parts.ids != NONE) join_ids(plan, band, parts.ids, word, cover);
   u32 unseen = cover.doubtful & cover.by_any;
   for (u32 query = band.first; query < band.end && unseen != 0u; ++query) {
     unseen &= ~kept_among(plan, band.bounds, band.entry, band.head, query, word, unseen);

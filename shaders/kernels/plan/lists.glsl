@@ -15,10 +15,11 @@ FN void append(Plan plan, u64 row, u32 place, u32 word, u32 keys) {
 }
 
 KERNEL {
+  Plan plan = args.plan;
   u32 row = group_index / args.stretches, stretch = group_index % args.stretches;
-  Row summary = load_row(args.plan, u64(row));
+  Row summary = load_row(plan, u64(row));
   if (summary.listed == 0u || load_u32(args.counts + 8u * u64(group_index)) == 0u) return;
-  Band band = find_band(args.plan, u64(row));
+  Band band = find_band(plan, u64(row));
 
   if (thread_index < 2u) earlier[thread_index] = 0u;
   barrier();
@@ -29,11 +30,11 @@ KERNEL {
   barrier();
   u32 all_place = earlier[1], some_place = summary.kept_by_all + earlier[0] - earlier[1];
 
-  u32 first = max(summary.first * TILE, stretch * STRETCH_KEYS) / 32u;
-  u32 end = min(summary.end * TILE, (stretch + 1u) * STRETCH_KEYS) / 32u;
+  u32 first = max(summary.first * TILE, stretch * args.stretch_keys) / 32u;
+  u32 end = min(summary.end * TILE, (stretch + 1u) * args.stretch_keys) / 32u;
   for (; first < end; first += THREADS) {
     u32 word = first + thread_index;
-    Cover cover = find_cover(args.plan, band, word, word < end ? ~0u : 0u);
+    Cover cover = find_cover(plan, band, word, word < end ? ~0u : 0u);
     counts[thread_index] = count_ones(cover.by_all) | (count_ones(mixed(cover)) << 16);
     barrier();
     u32 before = 0u, total = 0u;
@@ -46,8 +47,8 @@ KERNEL {
       before += run < thread_index / RUN ? run_counts[run] : 0u;
       total += run_counts[run];
     }
-    append(args.plan, u64(row), all_place + (before & 0xffffu), word, cover.by_all);
-    append(args.plan, u64(row), some_place + (before >> 16), word, mixed(cover));
+    append(plan, u64(row), all_place + (before & 0xffffu), word, cover.by_all);
+    append(plan, u64(row), some_place + (before >> 16), word, mixed(cover));
     all_place += total & 0xffffu;
     some_place += total >> 16;
   }
