@@ -125,11 +125,12 @@ def test_unlike_columns_and_nulls_make_one_key(tmp_path):
     assert index.find([]).shape == (0,)
 
 
-def test_a_full_table_marks_the_rows_to_send_again(device):
+@pytest.mark.parametrize("mask", [None, np.ones(2000, bool)])
+def test_a_full_table_marks_the_rows_to_send_again(mask, device):
     table, keys = ha.Map("int64", "int64", capacity=10, grow=False, device=device), np.arange(2000)
     assert table.reserve_scratch(keys, size_only=True) == table.reserve_scratch(keys)
     with pytest.raises(ha.TableFull) as raised:
-        table.insert(keys, -keys)
+        table.insert(keys, -keys, mask)
     full = raised.value
     assert isinstance(full, ha.Error)
     assert_array_equal(full.refused, ~table.contains(keys))
@@ -137,6 +138,15 @@ def test_a_full_table_marks_the_rows_to_send_again(device):
     table.reserve(2000)
     table.insert(keys, -keys, full.refused)
     assert_array_equal(table.find(keys)[0], -keys)
+
+
+def test_a_full_index_gives_its_ids_with_the_error():
+    index, keys = ha.Index("int64", capacity=10, grow=False), np.arange(2000)
+    assert_array_equal(index.insert(keys[:10]), [keys[:10], [True] * 10])
+    with pytest.raises(ha.TableFull) as raised:
+        index.insert(keys)
+    assert_array_equal(raised.value.outputs.ids, index.find(keys))
+    assert_array_equal(raised.value.refused, index.find(keys) == -1)
 
 
 @pytest.mark.parametrize("none", [[], np.empty((0, 3), np.int32)])

@@ -1,6 +1,5 @@
 """Devices, and the streams that calls run on."""
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -16,8 +15,8 @@ _KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU:
 
 _PER_THREAD_STREAM = 2
 
-# Each device's borrowed streams and their owners, shared so that any Device's `wait` covers them.
-_borrowed: dict[str, dict[tuple[int, int], tuple[Handle, object]]] = {}
+# Each device's borrowed streams, shared so that any Device's `wait` covers them.
+_borrowed: dict[str, dict[tuple[int, int], Handle]] = {}
 
 
 class Device:
@@ -50,7 +49,7 @@ class Device:
     def wait(self) -> None:
         """Waits for the calls on GPU arrays, and raises any fault that they met, such as TableFull."""
         check(lib.stream_wait(self._stream))
-        for stream, _ in list(self._borrowed.values()):
+        for stream in list(self._borrowed.values()):
             check(lib.stream_wait(stream))
 
     def _borrow(self, cuda_stream: int, owner: object) -> Handle:
@@ -58,8 +57,9 @@ class Device:
         key = cuda_stream, threading.get_ident() if cuda_stream == _PER_THREAD_STREAM else 0
         if key not in self._borrowed:
             stream = Handle(lib.stream_wrap_cuda, lib.stream_destroy, self._handle, cuda_stream)
-            self._borrowed.setdefault(key, (stream, owner))
-        return self._borrowed[key][0]
+            stream.keeps = owner
+            self._borrowed.setdefault(key, stream)
+        return self._borrowed[key]
 
     @functools.cached_property
     def _memory(self) -> Handle:
@@ -105,13 +105,16 @@ def _listing() -> Iterator[tuple[str, str | None]]:
 @functools.cache
 def _prepare_cuda() -> None:
     """Loads PyPI's NVRTC, which is not on the loader's path, so that the backend finds it by name."""
-    if "HASHACCEL_NVRTC" in os.environ:
-        return
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if "HASHACCEL_NVRTC" in os.environ or not any(map(_loads, ("libcuda.so.1", "libcuda.so"))):
         return
     for folder in filter(os.path.isabs, sys.path):
         for file in Path(folder).glob("nvidia/*/lib/libnvrtc.so.1[23]"):
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(str(file))
+            _loads(str(file))
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True

@@ -18,7 +18,8 @@ Shape = tuple[int, ...]
 _LEGACY_STREAM = 1
 
 
-_NUMPY_NAMES = {np.dtype(name): name for name in TYPES if name != "bfloat16"}
+NUMPY_TYPES = {name: np.dtype(name) for name in TYPES if name != "bfloat16"}
+_NUMPY_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
 _first_byte: Any = ctypes.c_char.from_buffer
 
 

@@ -114,6 +114,9 @@ def text(name: str, value: bytes) -> bytes:
 class Handle:
     """Owns what `create` makes through its last argument, and is passed to C as it is."""
 
+    keeps: object = None
+    """What must outlive it."""
+
     def __init__(self, create: Any, destroy: Any, *arguments: Any) -> None:
         self._as_parameter_, self._destroy = ctypes.c_void_p(), destroy
         check(create(*arguments, ctypes.byref(self._as_parameter_)))

@@ -10,6 +10,7 @@ from ._device import Device, device_of
 from ._keys import Batch, Keys, Layout
 from ._kinds import NUMPY
 from ._library import Handle, InvalidArgument, TableFull, check, choice, integer, lib, sized, text
+from ._shortcut import Inserted, Shortcut
 from ._view import NAMES, TYPES
 
 _RULES = {
@@ -21,19 +22,13 @@ _RULES = {
     "max": abi.ON_DUPLICATE_MAX,
     "count": abi.ON_DUPLICATE_COUNT,
 }
+_RULE_OPTIONS = {
+    rule: bytes(abi.insert_options(ctypes.sizeof(abi.insert_options), code))
+    for rule, code in _RULES.items()
+}
+_FLAG, _ID = Layout.of("a flag", "bool"), Layout.of("an id", "int64")
 
 Path = str | os.PathLike[str]
-
-
-class Inserted(NamedTuple):
-    """Every output of an insert, with an element per row. One that does not apply is None."""
-
-    new: Array
-    ids: Array
-    refused: Array
-    """For a fixed table: whether it had no room for the row's key."""
-    won: Array
-    """For "min" and "max": the first row with the final value of each key that is new or improved."""
 
 
 class Statistics(NamedTuple):
@@ -118,6 +113,16 @@ class Table:
         self._dtypes = [self._key.dtype]
         self._value = _layout(info.value_dtype or abi.BOOL, info.value_bytes or 1)
 
+        keys = {"keys": self._key}
+        values = {"values": self._value} if self._KIND == abi.MAP else {}
+        ids = {"ids": _ID} if self._KIND == abi.INDEX else {}
+        added = {"is_new": _FLAG} | ({"refused": _FLAG} if self._fixed else {}) | ids
+        on = self._stream, handle
+        self._quick_insert = Shortcut(lib.table_insert, *on, keys | values, added)
+        self._quick_find = Shortcut(lib.table_find, *on, keys, {"found": _FLAG} | values | ids)
+        self._quick_contains = Shortcut(lib.table_find, *on, keys, {"found": _FLAG})
+        self._quick_erase = Shortcut(lib.table_erase, *on, keys, {"erased": _FLAG})
+
     @property
     def key_dtype(self) -> str | tuple[str, int]:
         return self._key.public()
@@ -162,6 +167,8 @@ class Table:
 
     def erase(self, keys: Keys, mask: Array = None) -> Array:
         """Whether each row removed its key."""
+        if mask is None and (made := self._quick_erase.run((keys,))):
+            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         erased = batch.flags(out.erased)
         batch.run(lib.table_erase, self._handle, batch.rows, out)
@@ -169,6 +176,8 @@ class Table:
 
     def contains(self, keys: Keys, mask: Array = None) -> Array:
         """Whether each row's key is there."""
+        if mask is None and (made := self._quick_contains.run((keys,), None)):
+            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         found = batch.flags(out.found)
         batch.run(lib.table_find, self._handle, batch.rows, None, out)
@@ -267,6 +276,9 @@ class Set(Table):
 
     def insert(self, keys: Keys, mask: Array = None, on_duplicate: str = "first") -> Array:
         """Whether each row added its key."""
+        options = _RULE_OPTIONS.get(on_duplicate)
+        if mask is None and options and (made := self._quick_insert.run((keys,), options)):
+            return made[0]
         return self._insert(keys, None, mask, on_duplicate).new
 
     def insert_with(self, keys: Keys, mask: Array = None, on_duplicate: str = "first") -> Inserted:
@@ -309,6 +321,9 @@ class Map(Table):
 
         `on_duplicate` is "first", "any", "last", "sum", "min", "max", or "count", which takes no values.
         """
+        options = _RULE_OPTIONS.get(on_duplicate)
+        if mask is None and options and (made := self._quick_insert.run((keys, values), options)):
+            return made[0]
         return self._insert(keys, values, mask, on_duplicate).new
 
     def insert_with(
@@ -319,6 +334,8 @@ class Map(Table):
 
     def find(self, keys: Keys, mask: Array = None, *, missing: Any = None) -> tuple[Array, Array]:
         """Each row's value, or `missing` or else zero, and whether its key is there."""
+        if mask is None and missing is None and (made := self._quick_find.run((keys,), None)):
+            return made[1], made[0]
         batch, out, options = self._batch(keys, mask), sized(abi.row_outputs), None
         values = batch.output(out.values, self._value.shape(batch.count), self._value.dtype)
         found = batch.flags(out.found)
@@ -358,6 +375,8 @@ class Index(Table):
         self, keys: Keys, mask: Array = None, *, id_dtype: Any = None
     ) -> tuple[Array, Array]:
         """Each row's id, and whether it added its key."""
+        if mask is None and id_dtype is None and (made := self._quick_insert.run((keys,), None)):
+            return made[-1], made[0]
         inserted = self._insert(keys, None, mask, "first", id_dtype)
         return inserted.ids, inserted.new
 
@@ -369,6 +388,9 @@ class Index(Table):
         self, keys: Keys, mask: Array = None, *, missing: int = -1, id_dtype: Any = None
     ) -> Array:
         """Each row's id, or `missing`."""
+        plain = mask is None and id_dtype is None and missing == -1
+        if plain and (made := self._quick_find.run((keys,), None)):
+            return made[1]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         options = sized(abi.find_options)
         options.flags = abi.FIND_MISSING_ID

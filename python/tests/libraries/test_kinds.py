@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from hashaccel import _abi as abi
 from hashaccel._library import lib
 from numpy.testing import assert_array_equal
 from reference import assert_close, attend
@@ -43,11 +44,12 @@ def spy(monkeypatch, name):
 
 def test_tables_read_and_write_the_arrays_themselves(kind, monkeypatch):
     make, _, address = KINDS[kind]
+    structs = spy(monkeypatch, "table_find")
     table, keys = ha.Map("int32", "float32", device="cpu"), make(np.arange(99, dtype=np.int32))
     table.insert(keys, make(np.ones(99, np.float32)))
-    structs = spy(monkeypatch, "table_find")
     values, _ = table.find(keys)
-    assert (structs[1].keys.host, structs[3].values.host) == (address(keys), address(values))
+    assert abi.rows.from_buffer_copy(structs[1]).keys.host == address(keys)
+    assert abi.row_outputs.from_buffer_copy(structs[3]).values.host == address(values)
 
 
 def test_every_result_is_of_the_kind_that_came_in(kind):
@@ -101,6 +103,13 @@ def test_jax_takes_bf16(rng):
         out = ha.attention(given, given, given)
         assert out.dtype == jnp.bfloat16
         assert_close(out, attend(x, x, x)[0], "bfloat16")
+
+
+def test_a_map_holds_bf16():
+    table, values = ha.Map("int64", torch.bfloat16), torch.tensor([1.5], dtype=torch.bfloat16)
+    table.insert(torch.tensor([4]), values)
+    assert torch.equal(table.find(torch.tensor([4]))[0], values)
+    assert_array_equal(table.find(np.array([4]))[0], np.array([1.5], jnp.bfloat16), strict=True)
 
 
 def test_jax_never_cuts_a_result_to_32_bits():

@@ -65,10 +65,7 @@ def test_nvrtc_is_found_in_any_folder_of_packages():
     program = """
 import sys, hashaccel
 sys.path += sys.argv[1:]
-try:
-    hashaccel.Device("cuda")
-except hashaccel.DeviceUnavailable:
-    pass
+hashaccel.absent_devices()
 print(open("/proc/self/maps").read())
 """
     site, kept = os.environ["NVRTC_SITE"], ("LD_LIBRARY_PATH", "PYTHONPATH", "HASHACCEL_CACHE_DIR")
