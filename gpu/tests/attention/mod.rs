@@ -59,7 +59,8 @@ pub fn scratch_is_bounded_but_for_a_note_per_query(_: &Rig) {
     const TOKENS: u64 = 1 << 17;
     let rig = Rig::with("limits=large").unwrap();
     let plan = dry_plan(&rig, TOKENS, TOKENS, Mask::zeroed());
-    let (forward, backward) = (dry_forward(&rig, &plan).bytes, dry_backward(&rig, &plan).bytes);
+    let (forward, backward) =
+        (dry_forward(&rig, &plan).allocated_bytes, dry_backward(&rig, &plan).allocated_bytes);
     assert!((1..=80 << 20).contains(&forward), "{forward} bytes");
     assert!((1..=(96 << 20) + 16 * 32 * TOKENS).contains(&backward), "{backward} bytes");
 }

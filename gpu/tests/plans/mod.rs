@@ -35,7 +35,7 @@ pub fn the_device_makes_the_plan_that_core_does(rig: &Rig) {
 /// end, which a software driver might cut.
 pub fn the_hardest_tiles_stay_within_a_drivers_loops(rig: &Rig) {
     let keys = u64::from(SHORTEST_STRETCH);
-    let parity = |odd: u32| (0..64).map(|query| query % 2 ^ odd).collect::<Vec<u32>>();
+    let parity = |odd: u32| (0..64).map(|query| (query % 2) ^ odd).collect::<Vec<u32>>();
     let words = [parity(0), parity(1), vec![1, 0, 63]].concat();
     let mask = |base: Address| {
         let at = |word: u64, dtype, strides| Tensor {
