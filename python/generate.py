@@ -11,7 +11,7 @@ NUMBERS = {"hashaccel_status": "c_int32", "float": "c_float", "double": "c_doubl
 def ctype(declared: str) -> str:
     """Every pointer but text is a `c_void_p`, which takes a handle or `byref` of anything."""
     words = [word for word in declared.replace("*", " ").split() if word not in ("const", "struct")]
-    if "*" in declared:
+    if "*" in declared or words[0].endswith("_function"):
         return (
             "ctypes.c_char_p"
             if words == ["char"] and declared.count("*") == 1

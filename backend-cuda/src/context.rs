@@ -4,12 +4,13 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUctx_st, CUresult};
+use cudarc::driver::sys::{CUctx_st, CUresult, CUstreamCaptureMode};
 use hashaccel_core::Result;
 
 use crate::device::Device;
 use crate::driver::{
-    cuCtxPopCurrent_v2, cuCtxPushCurrent_v2, cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRetain,
+    cuCtxPopCurrent_v2, cuCtxPushCurrent_v2, cuDevicePrimaryCtxRelease_v2,
+    cuDevicePrimaryCtxRetain, cuThreadExchangeStreamCaptureMode,
 };
 use crate::error::During;
 
@@ -31,7 +32,8 @@ unsafe impl<T> Sync for Raw<T> {}
 
 /// A hold on the primary context, which is the one that the CUDA runtime and PyTorch use too.
 pub struct Context {
-    raw: Raw<CUctx_st>,
+    /// The driver's handle.
+    pub raw: Raw<CUctx_st>,
     /// The card.
     pub device: Device,
 }
@@ -46,10 +48,20 @@ impl Context {
     }
 
     /// Makes one driver call in this context, and leaves the thread's own context as it was.
+    ///
+    /// By default any capture in the process forbids allocations and waits on every stream, in case
+    /// the graph counts on their being replayed. None of ours does, so the call is exempted.
     pub fn call(&self, task: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
         // SAFETY: the context is retained.
         unsafe { cuCtxPushCurrent_v2(self.raw.0) }.during(task)?;
-        let result = call();
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the mode is writable.
+        let mut exchange = || unsafe { cuThreadExchangeStreamCaptureMode(&mut mode) };
+        let mut result = exchange();
+        if result == CUresult::CUDA_SUCCESS {
+            result = call();
+            exchange();
+        }
         let mut popped = null_mut();
         // SAFETY: this undoes the push.
         unsafe { cuCtxPopCurrent_v2(&mut popped) };

@@ -54,6 +54,13 @@ fn failure(code: CUresult, task: &str) -> Error {
         (ErrorKind::Unavailable, "another process may hold the card in exclusive mode")
     } else if code == CUDA_ERROR_NOT_INITIALIZED {
         (ErrorKind::Unavailable, "CUDA cannot be used in a process forked after it started")
+    } else if code == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT {
+        (
+            ErrorKind::Unsupported,
+            "the default stream cannot be used while a blocking one is captured",
+        )
+    } else if code == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED {
+        (ErrorKind::InvalidArgument, "an earlier call has broken the stream's capture; end it")
     } else if UNSUPPORTED.contains(&code) {
         (ErrorKind::Unsupported, "")
     } else if MISUSE.contains(&code) {

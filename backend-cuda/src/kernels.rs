@@ -50,9 +50,9 @@ impl Kernels {
     ) -> Result<()> {
         let (function, threads) = (self.get(variant)?.0, variant.kernel().threads);
         let mut parameters = [parameter.as_ptr().cast_mut().cast()];
-        let (parameters, stream) = (parameters.as_mut_ptr(), stream.raw.0);
+        let parameters = parameters.as_mut_ptr();
         // SAFETY: the caller's promise. The driver copies the parameter's bytes before it returns.
-        self.context.call("launch a kernel", || unsafe {
+        stream.queue("launch a kernel", |stream| unsafe {
             cuLaunchKernel(function, groups, 1, 1, threads, 1, 1, 0, stream, parameters, null_mut())
         })
     }

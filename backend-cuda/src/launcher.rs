@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use hashaccel_core::{Address, Description, Handle, Result, Settings, error};
+use hashaccel_core::foreign::Allocator;
+use hashaccel_core::op::Api;
+use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, ensure, error};
 use hashaccel_gpu::{Launcher, Limits};
 use hashaccel_shaders::Variant;
 
@@ -27,23 +29,30 @@ pub struct Cuda {
 
 impl Cuda {
     /// Opens one of the driver's devices.
-    fn new(driver: Driver, ordinal: u32) -> Result<Self> {
+    fn new(driver: Driver, ordinal: u32, allocator: Option<Allocator>) -> Result<Self> {
         let last = Device::count(driver)? - 1;
         let device = Device::get(driver, ordinal)?.ok_or_else(|| {
             error!(Unavailable, "there is no cuda:{ordinal}; the last is cuda:{last}")
         })?;
         let compiler = Compiler::find(device.architecture, driver.version)?;
         let context = Context::new(device)?;
-        let (memory, default_stream) = (Memory::new(&context)?, Arc::new(Stream::new(&context)?));
+        let (memory, default_stream) =
+            (Memory::new(&context, allocator)?, Arc::new(Stream::new(&context)?));
         memory.add_user(default_stream.clone());
         let kernels = Kernels::new(context.clone(), compiler);
         Ok(Self { default_stream, memory, staging: Staging::default(), kernels, context })
     }
 
+    fn adopt(&self, stream: Stream) -> Handle {
+        let stream = Arc::new(stream);
+        self.memory.add_user(stream.clone());
+        Arc::into_raw(stream) as Handle
+    }
+
     /// # Safety
     /// The stream is alive.
     unsafe fn stream(&self, handle: Handle) -> &Stream {
-        // SAFETY: any other handle than zero came from `create_stream`.
+        // SAFETY: any other handle than zero came from `adopt`.
         unsafe { (handle as *const Stream).as_ref() }.unwrap_or(&self.default_stream)
     }
 }
@@ -54,8 +63,12 @@ impl Launcher for Cuda {
     }
 
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
-        settings.values([hashaccel_gpu::LIMITS_SETTING])?;
-        let cuda = Self::new(Driver::shared()?, ordinal)?;
+        Self::open_with(OpenOptions::new(ordinal, settings.0))
+    }
+
+    fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
+        options.settings.values([hashaccel_gpu::LIMITS_SETTING])?;
+        let cuda = Self::new(Driver::shared()?, options.ordinal, options.allocator())?;
         let description = cuda.context.device.description();
         Ok((cuda, description))
     }
@@ -74,13 +87,22 @@ impl Launcher for Cuda {
     }
 
     fn create_stream(&self) -> Result<Handle> {
-        let stream = Arc::new(Stream::new(&self.context)?);
-        self.memory.add_user(stream.clone());
-        Ok(Arc::into_raw(stream) as Handle)
+        Ok(self.adopt(Stream::new(&self.context)?))
+    }
+
+    unsafe fn wrap_stream(&self, api: Api, raw: u64) -> Result<Handle> {
+        ensure!(api == Api::CUDA, Unsupported, "it can borrow only a CUDA stream");
+        // SAFETY: the caller's promise.
+        Ok(self.adopt(unsafe { Stream::borrow(&self.context, raw as _)? }))
+    }
+
+    unsafe fn is_recording(&self, stream: Handle) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.stream(stream) }.is_captured()
     }
 
     unsafe fn destroy_stream(&self, stream: Handle) {
-        // SAFETY: the handle came from `create_stream`, and is not used again.
+        // SAFETY: the handle came from `adopt`, and is not used again.
         let stream = unsafe { Arc::from_raw(stream as *const Stream) };
         self.memory.remove_user(&stream);
     }
@@ -88,9 +110,7 @@ impl Launcher for Cuda {
     unsafe fn order(&self, stream: Handle, earlier: Handle) -> Result<()> {
         // SAFETY: the caller's promise.
         let (stream, earlier) = unsafe { (self.stream(stream), self.stream(earlier)) };
-        let event = Event::new(&self.context)?;
-        event.record(earlier)?;
-        stream.follow(&event)
+        stream.follow(earlier, &Event::new(&self.context)?)
     }
 
     unsafe fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {

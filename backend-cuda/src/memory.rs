@@ -2,15 +2,17 @@
 //!
 //! `cuMemFree` may wait for the whole device. So memory comes from a pool of our own, and goes back
 //! on a stream that is made to follow all the others. A card that has no pools keeps freed memory
-//! until a caller has waited anyway, or memory runs short.
+//! until a caller has waited anyway, or memory runs short. A caller's allocator gets memory back at
+//! the first allocation, free or wait after its work is done.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{
     CUmemAllocationHandleType, CUmemAllocationType, CUmemLocation, CUmemLocationType,
-    CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps,
+    CUmemPool_attribute, CUmemPoolHandle_st, CUmemPoolProps, CUresult,
 };
+use hashaccel_core::foreign::Allocator;
 use hashaccel_core::{Address, ErrorKind, Result, ensure, error};
 use parking_lot::Mutex;
 
@@ -28,6 +30,8 @@ const IDLE_SHARE: u64 = 32;
 pub struct Memory {
     context: Arc<Context>,
     pool: Option<Pool>,
+    /// The caller's, in place of a pool.
+    allocator: Option<Allocator>,
     /// Carries nothing but allocations, so waiting for it waits for no kernel.
     allocations: Stream,
     /// Follows every user up to the last free.
@@ -44,7 +48,7 @@ struct State {
     /// The sum of `sizes`.
     used: u64,
     /// Without a pool: what is to be freed once `last_free` is reached.
-    retired: Vec<Address>,
+    retired: Vec<(Address, u64)>,
     last_free: Event,
 }
 
@@ -55,10 +59,12 @@ struct Pool {
 
 impl Memory {
     /// Starts with nothing allocated.
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
+    pub fn new(context: &Arc<Context>, allocator: Option<Allocator>) -> Result<Self> {
+        let wants_pool = context.device.has_pools && allocator.is_none();
         Ok(Self {
             context: context.clone(),
-            pool: context.device.has_pools.then(|| Pool::new(context)).transpose()?,
+            pool: wants_pool.then(|| Pool::new(context)).transpose()?,
+            allocator,
             allocations: Stream::new(context)?,
             frees: Stream::new(context)?,
             state: Mutex::new(State {
@@ -81,7 +87,7 @@ impl Memory {
     pub fn remove_user(&self, stream: &Stream) {
         let mut state = self.state.lock();
         if self.follow(&state, stream).is_ok() {
-            state.users.retain(|user| user.raw.0 != stream.raw.0);
+            state.users.retain(|user| !std::ptr::eq(&**user, stream));
         }
     }
 
@@ -129,7 +135,11 @@ impl Memory {
             // SAFETY: the allocation is alive, and `frees` follows every use of it.
             self.context.release(|| unsafe { cuMemFreeAsync(address, self.frees.raw.0) });
         } else if state.last_free.record(&self.frees).is_ok() {
-            state.retired.push(address);
+            state.retired.push((address, bytes));
+        }
+        drop(state);
+        if self.allocator.is_some() {
+            self.collect();
         }
     }
 
@@ -139,11 +149,43 @@ impl Memory {
         if !state.retired.is_empty() && state.last_free.is_reached() {
             let retired = std::mem::take(&mut state.retired);
             drop(state);
-            for address in retired {
+            for (address, bytes) in retired {
                 // SAFETY: the allocation is alive, and every use of it is done.
-                self.context.release(|| unsafe { cuMemFree_v2(address) });
+                unsafe { self.give_back(address, bytes) };
             }
         }
+    }
+
+    /// # Safety
+    /// The allocation is not the pool's, and is not in use or used again.
+    unsafe fn give_back(&self, address: Address, bytes: u64) {
+        // SAFETY: the caller's promise, and an allocator outlives its device.
+        self.context.release(|| unsafe {
+            let Some(Allocator { context, free, .. }) = self.allocator else {
+                return cuMemFree_v2(address);
+            };
+            free.into_iter().for_each(|free| free(context, address, bytes));
+            CUresult::CUDA_SUCCESS
+        });
+    }
+
+    fn ask_caller(&self, allocator: Allocator, bytes: u64) -> Result<Option<Address>> {
+        self.collect();
+        let (Allocator { context, allocate, .. }, mut address) = (allocator, 0);
+        self.context.call("allocate memory", || {
+            // SAFETY: an allocator outlives its device.
+            address = allocate.map_or(0, |allocate| unsafe { allocate(context, bytes) });
+            CUresult::CUDA_SUCCESS
+        })?;
+        if !address.is_multiple_of(64) {
+            // SAFETY: nothing has seen the address.
+            unsafe { self.give_back(address, bytes) };
+            return Err(error!(
+                InvalidArgument,
+                "the allocator gave {address:#x}; its addresses must be multiples of 64"
+            ));
+        }
+        Ok((address != 0).then_some(address))
     }
 
     /// Returns once no stream has work, not even one that has been destroyed.
@@ -154,6 +196,9 @@ impl Memory {
 
     /// `None` if memory is short.
     fn try_allocate(&self, bytes: u64) -> Result<Option<Address>> {
+        if let Some(allocator) = self.allocator {
+            return self.ask_caller(allocator, bytes);
+        }
         let (bytes, stream) = (bytes as usize, self.allocations.raw.0);
         // SAFETY: the handles are alive, and both calls write the address.
         let address = unsafe {
@@ -174,8 +219,7 @@ impl Memory {
     }
 
     fn follow(&self, state: &State, user: &Stream) -> Result<()> {
-        state.relay.record(user)?;
-        self.frees.follow(&state.relay)
+        self.frees.follow(user, &state.relay)
     }
 
     /// At each wait, a pool returns idle memory until all that it holds is under its threshold.

@@ -59,15 +59,19 @@ impl Cuda {
         host: &[u8],
         device: Address,
     ) -> Result<()> {
+        if stream.is_captured()? {
+            // SAFETY: the caller's promise.
+            return unsafe { spell_out(stream, host, device) };
+        }
         let Staging { short, long } = &self.staging;
         let pool = if host.len() <= short.piece_bytes { short } else { long };
         let starts = (device..).step_by(pool.piece_bytes);
         for (bytes, to) in host.chunks(pool.piece_bytes).zip(starts) {
             let piece = pool.take(&self.context)?;
             // SAFETY: the piece is idle and long enough, and is not reused before `last_use`.
-            self.context.call("copy to the device", || unsafe {
+            stream.queue("copy to the device", |raw| unsafe {
                 piece.host.0.copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len());
-                cuMemcpyHtoDAsync_v2(to, piece.host.0, bytes.len(), stream.raw.0)
+                cuMemcpyHtoDAsync_v2(to, piece.host.0, bytes.len(), raw)
             })?;
             piece.last_use.record(stream)?;
             pool.spare.lock().push_back(piece);
@@ -105,9 +109,24 @@ impl Cuda {
         bytes: u64,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        let fill = || unsafe { cuMemsetD32Async(device, 0, (bytes / 4) as usize, stream.raw.0) };
-        self.context.call("zero memory", fill)
+        let fill = |raw| unsafe { cuMemsetD32Async(device, 0, (bytes / 4) as usize, raw) };
+        stream.queue("zero memory", fill)
     }
+}
+
+/// Copies a few whole words by setting them, since a graph would read staging anew at each replay.
+///
+/// # Safety
+/// As many bytes are allocated at `device`.
+unsafe fn spell_out(stream: &Stream, host: &[u8], mut device: Address) -> Result<()> {
+    for run in host.as_chunks::<4>().0.chunk_by(|a, b| a == b) {
+        let word = u32::from_ne_bytes(run[0]);
+        // SAFETY: the caller's promise.
+        stream
+            .queue("set memory", |raw| unsafe { cuMemsetD32Async(device, word, run.len(), raw) })?;
+        device += size_of_val(run) as u64;
+    }
+    Ok(())
 }
 
 impl Pool {

@@ -17,6 +17,9 @@ const PROGRAMS: [&str; 5] = [
     "tests/interface.cpp",
 ];
 
+/// Programs that bring their own objects, each with the one device that it runs on.
+const INTEROP: [(&str, &str); 1] = [("tests/cuda.c", "cuda")];
+
 fn ffi() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../ffi")
 }
@@ -49,6 +52,7 @@ fn compile(compiler: &str, source: &str, folder: &Path, libraries: &Path) -> Out
     command.arg("-I").arg(ffi().join("include")).arg("-L").arg(libraries).args([
         "-lhashaccel",
         "-lm",
+        "-ldl",
         "-o",
     ]);
     run(command.arg(&program), true)?;
@@ -56,7 +60,11 @@ fn compile(compiler: &str, source: &str, folder: &Path, libraries: &Path) -> Out
     let (name, library) = (folder.join("libhashaccel.so.1"), libraries.join(library("hashaccel")));
     std::os::unix::fs::symlink(library, name).unwrap();
     let mut command = Command::new(program);
-    command.current_dir(folder).env("LD_LIBRARY_PATH", folder).env_remove("HASHACCEL_PLUGIN_PATH");
+    let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    // Of the inherited folders, only those of a CUDA driver.
+    let others = std::env::split_paths(&inherited).filter(|path| path.join("libcuda.so").exists());
+    let path = std::env::join_paths([folder.to_owned()].into_iter().chain(others)).unwrap();
+    command.current_dir(folder).env("LD_LIBRARY_PATH", path).env_remove("HASHACCEL_PLUGIN_PATH");
     Ok(command)
 }
 
@@ -106,9 +114,11 @@ fn main() -> ExitCode {
     ];
     let targets = targets(&common::plugins());
     for compiler in ["gcc", "clang"] {
-        for (target, source) in
-            targets.iter().flat_map(|target| PROGRAMS.map(|source| (target, source)))
-        {
+        let all = targets.iter().flat_map(|target| PROGRAMS.map(|source| (target, source)));
+        let interop = INTEROP.into_iter().filter_map(|(source, backend)| {
+            Some((targets.iter().find(|target| target.name.starts_with(backend))?, source))
+        });
+        for (target, source) in all.chain(interop) {
             let device = target.device.clone().map(|device| device.name().to_owned());
             trials.push(trial(format!("{compiler} {source} {}", target.name), move || {
                 let folder = tempfile::tempdir().unwrap();

@@ -59,7 +59,7 @@ impl<const FAULT: u8> Backend for Faulty<FAULT> {
     }
 
     fn open(_: OpenOptions<'_>) -> Result<(Self, Description)> {
-        let open = Open { size: size_of::<Open>() as u64, ordinal: 0, settings: Text::new("") };
+        let open = Open::default();
         let mut device = null_mut();
         // SAFETY: the pointers are valid.
         call(|text| unsafe { (CPU.open)(&open, &mut device, &mut description(), text) })?;

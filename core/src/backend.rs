@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::foreign::Allocator;
 use crate::op::Op;
 use crate::{Result, Text, ensure, error};
 
@@ -61,12 +62,18 @@ pub struct OpenOptions<'a> {
     pub ordinal: u32,
     /// The rest of its name.
     pub settings: Settings<'a>,
+    pub(crate) allocator: Option<Allocator>,
 }
 
 impl<'a> OpenOptions<'a> {
     /// These, and the defaults for the rest.
     pub fn new(ordinal: u32, settings: &'a str) -> Self {
-        Self { ordinal, settings: Settings(settings) }
+        Self { ordinal, settings: Settings(settings), ..Self::default() }
+    }
+
+    /// Where all device memory is to come from. Only the backend `cuda` is given one.
+    pub fn allocator(&self) -> Option<Allocator> {
+        self.allocator
     }
 }
 

@@ -15,6 +15,7 @@ extern crate std;
 mod backend;
 mod bias;
 mod error;
+pub mod foreign;
 mod mask;
 pub mod op;
 #[doc(hidden)]

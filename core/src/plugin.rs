@@ -10,6 +10,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::foreign::Allocator;
 use crate::{
     Address, Backend, Description, Handle, OpenOptions, Result, Text, ensure, error, op, sized,
 };
@@ -36,6 +37,15 @@ pub struct Open {
     pub ordinal: u64,
     /// Its [`Settings`](crate::Settings).
     pub settings: Text<256>,
+    /// [`OpenOptions::allocator`], or all zero.
+    pub allocator: Allocator,
+}
+
+impl Default for Open {
+    /// All zero, but for the size.
+    fn default() -> Self {
+        Self { size: size_of::<Self>() as u64, ..bytemuck::Zeroable::zeroed() }
+    }
 }
 
 /// The methods of [`Backend`]. A `device` is what `open` gave.
@@ -188,8 +198,10 @@ impl<B: Backend, C: Catch> Device<B, C> {
         let open = || unsafe {
             let open = sized::read(open, "open")?;
             let ordinal = u32::try_from(open.ordinal).unwrap_or(u32::MAX);
-            let (backend, description) =
-                B::open(OpenOptions::new(ordinal, open.settings.as_str()))?;
+            let (backend, description) = B::open(OpenOptions {
+                allocator: open.allocator.allocate.map(|_| open.allocator),
+                ..OpenOptions::new(ordinal, open.settings.as_str())
+            })?;
             sized::write(out, &description, "description")?;
             let this = Self { backend, panicked: AtomicBool::new(false), catch: PhantomData };
             device.write(Box::into_raw(Box::new(this)).cast());

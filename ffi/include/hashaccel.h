@@ -428,6 +428,26 @@ typedef struct hashaccel_device_info {
   uint32_t reserved;
 } hashaccel_device_info;
 
+// Gives the address of `bytes` of device memory, at a multiple of 64, or 0 if memory is short.
+// No work that is still queued, on any stream, may use them.
+typedef uint64_t (*hashaccel_allocate_function)(void *context, uint64_t bytes);
+
+// Takes an allocation back. All work on it is done.
+typedef void (*hashaccel_deallocate_function)(void *context, uint64_t address, uint64_t bytes);
+
+// A source of a CUDA device's memory. Its functions are called from within calls on the device,
+// on any thread, with the device's primary context current. They must not call this library.
+typedef struct hashaccel_allocator {
+  // The size of this struct.
+  uint64_t size;
+  // Their first argument. It must be valid until the device and all made on it are destroyed.
+  void *context;
+  // Required.
+  hashaccel_allocate_function allocate;
+  // Required.
+  hashaccel_deallocate_function deallocate;
+} hashaccel_allocator;
+
 // The sizes of the calls that a plan is for, and the room that it keeps for updates.
 //
 // With any of the max_ fields, there is room for lengths, offsets and packing in every batch entry. For
@@ -877,6 +897,34 @@ hashaccel_status hashaccel_stream_wait(const struct hashaccel_stream *stream);
 
 // Destroys a stream. For a device's default stream it does nothing.
 void hashaccel_stream_destroy(struct hashaccel_stream *stream);
+
+// Opens "cuda" or "cuda:N" so that all its device memory comes from `allocator`. The result shares
+// no table, plan or buffer with any other opening of the card.
+hashaccel_status hashaccel_device_open_with_allocator(const char *name,
+                                                      const struct hashaccel_allocator *allocator,
+                                                      struct hashaccel_device **device);
+
+// Borrows a CUstream or cudaStream_t of the device's primary context. NULL, 1 and 2 are CUDA's
+// default streams. The result has scratch and faults of its own, so keep it.
+//
+// While the stream is captured in a graph, calls on buffers are recorded, and those that would wait
+// are refused. The result and those buffers must outlive every replay: see docs/interop.md.
+hashaccel_status hashaccel_stream_wrap_cuda(const struct hashaccel_device *device,
+                                            void *cu_stream,
+                                            struct hashaccel_stream **stream);
+
+// Borrows the caller's memory at a CUDA device pointer, or on the CPU at a host pointer. It must stay
+// allocated until the work on it is done, and destroying the handle does not free it.
+//
+// With address 0 and INT64_MAX bytes, an array's offset is its address, so one handle serves all.
+hashaccel_status hashaccel_buffer_wrap(const struct hashaccel_stream *stream,
+                                       uint64_t address,
+                                       uint64_t bytes,
+                                       struct hashaccel_buffer **buffer);
+
+// Where the caller's own kernels find a buffer: a CUDA device pointer, a VkDeviceAddress, or a host
+// pointer. Their work must be done before the buffer is destroyed. 0 for NULL.
+uint64_t hashaccel_buffer_address(const struct hashaccel_buffer *buffer);
 
 // Compiles a mask, or NULL for one that keeps everything.
 hashaccel_status hashaccel_plan_create(const struct hashaccel_stream *stream,

@@ -59,7 +59,7 @@ const _: () = assert!(
 pub const HASHACCEL_TENSOR_STRIDED: u32 = 1;
 
 /// Memory on a device.
-pub struct hashaccel_buffer(Buffer<u8>);
+pub struct hashaccel_buffer(pub(crate) Buffer<u8>);
 
 /// Bytes in a buffer or in host memory. All zero means that the array is not given.
 #[derive(Clone, Copy)]

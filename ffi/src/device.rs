@@ -22,7 +22,7 @@ pub const HASHACCEL_DEVICE_SOFTWARE_GPU: u32 = 3;
 
 /// An open CPU or GPU.
 pub struct hashaccel_device {
-    device: Device,
+    pub(crate) device: Device,
     default_stream: hashaccel_stream,
     info: Info,
 }
@@ -32,6 +32,19 @@ pub struct hashaccel_device {
 pub struct hashaccel_stream {
     stream: Stream,
     is_default: bool,
+}
+
+impl From<Device> for hashaccel_device {
+    fn from(device: Device) -> Self {
+        let default_stream = hashaccel_stream { stream: device.as_ref().clone(), is_default: true };
+        Self { info: Info::new(device.name(), Ok(&device)), default_stream, device }
+    }
+}
+
+impl From<Stream> for hashaccel_stream {
+    fn from(stream: Stream) -> Self {
+        Self { stream, is_default: false }
+    }
 }
 
 /// The devices that opened, and the reason for each device or backend that did not.
@@ -117,7 +130,7 @@ impl Info {
 static PLUGINS: Mutex<(Vec<PathBuf>, Option<Arc<Backends>>)> = Mutex::new((Vec::new(), None));
 
 /// Only plugins, even where Cargo has linked backends in for another crate's sake.
-fn backends() -> Arc<Backends> {
+pub fn backends() -> Arc<Backends> {
     let (folders, backends) = &mut *PLUGINS.lock();
     let search = || Backends::from_plugins(folders.iter().cloned().chain(Backends::search_path()));
     backends.get_or_insert_with(|| Arc::new(search())).clone()
@@ -202,15 +215,9 @@ pub unsafe extern "C" fn hashaccel_device_open(
     // SAFETY: the conventions.
     unsafe {
         create(device, || {
-            let device =
-                backends().open(&text(name, "name").unwrap_or(c"auto").to_string_lossy())?;
-            let default_stream =
-                hashaccel_stream { stream: device.as_ref().clone(), is_default: true };
-            Ok(hashaccel_device {
-                info: Info::new(device.name(), Ok(&device)),
-                default_stream,
-                device,
-            })
+            backends()
+                .open(&text(name, "name").unwrap_or(c"auto").to_string_lossy())
+                .map(Into::into)
         })
     }
 }
@@ -248,14 +255,7 @@ pub unsafe extern "C" fn hashaccel_stream_create(
     stream: *mut *mut hashaccel_stream,
 ) -> hashaccel_status {
     // SAFETY: the conventions.
-    unsafe {
-        create(stream, || {
-            Ok(hashaccel_stream {
-                stream: Stream::new(&required(device, "device")?.device)?,
-                is_default: false,
-            })
-        })
-    }
+    unsafe { create(stream, || Stream::new(&required(device, "device")?.device).map(Into::into)) }
 }
 
 /// Waits for the work queued so far, and returns a fault that it raised, once.

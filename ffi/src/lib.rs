@@ -9,6 +9,7 @@ mod array;
 mod attention;
 mod boundary;
 mod device;
+mod interop;
 mod mask;
 mod plan;
 mod table;

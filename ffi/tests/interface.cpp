@@ -205,11 +205,21 @@ static void attention_is_planned_merged_and_differentiated(const Device& device)
   HOLDS(near(other, {2}));
 }
 
+static void borrowed_memory_is_used_in_place(const Device& device) {
+  Buffer<uint32_t> owner(device, Words{1, 2, 3});
+  const auto second = reinterpret_cast<uint32_t*>(owner.address() + 4);
+  Buffer<uint32_t>::wrap(device, second, 2).write(1, Words{9}.data(), 1);
+  HOLDS(owner.to_vector() == Words{1, 2, 9});
+  if (device.info().name.rfind("cuda", 0) == 0) return Stream::wrap_cuda(device, nullptr).wait();
+  THROWS(HASHACCEL_UNSUPPORTED, device.info().name.c_str(), Stream::wrap_cuda(device, nullptr));
+}
+
 int main(int argc, char** argv) {
   HOLDS(argc == 2);
   owners_outlive_their_device(argv[1]);
   const Device device(argv[1]);
   maps_reduce_and_are_saved(device);
+  borrowed_memory_is_used_in_place(device);
   an_index_takes_columns(device);
   rows_are_grouped_joined_and_given_slots(device);
   each_part_of_a_mask_reaches_the_library(device);

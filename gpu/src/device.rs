@@ -39,9 +39,13 @@ impl Device {
     }
 
     /// At least `bytes`, with any contents.
-    pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Memory> {
+    pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
-        Ok(Memory { address: self.launcher.allocate(bytes)?, bytes, device: self.clone() })
+        Ok(Arc::new(Memory {
+            address: self.launcher.allocate(bytes)?,
+            bytes,
+            device: self.clone(),
+        }))
     }
 }
 
@@ -56,7 +60,8 @@ impl Drop for Device {
     }
 }
 
-/// An allocation. Once dropped, it is freed after the work queued so far.
+/// An allocation, shared only with the streams that have recorded work on it. Once dropped,
+/// it is freed after the work queued so far.
 pub struct Memory {
     pub address: Address,
     pub bytes: u64,
@@ -64,6 +69,11 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Whether recorded work may use it at any time, unseen by the host.
+    pub fn is_recorded(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+    }
+
     pub fn zero(&self, stream: &Stream) -> Result<()> {
         // SAFETY: its own bytes.
         unsafe { stream.zero(self.address, self.bytes) }
@@ -72,7 +82,7 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: it came from `allocate`, and this is its only owner.
+        // SAFETY: it came from `allocate`, and this is dropped once.
         unsafe { self.device.launcher.free(self.address) }
     }
 }

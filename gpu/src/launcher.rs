@@ -1,6 +1,7 @@
 //! The interface between the passes and a GPU's driver.
 
-use hashaccel_core::{Address, Description, Handle, Result, Settings};
+use hashaccel_core::op::Api;
+use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, error};
 use hashaccel_shaders::Variant;
 
 /// What a device can do in one launch.
@@ -58,6 +59,14 @@ pub trait Launcher: Send + Sync + 'static {
     where
         Self: Sized;
 
+    /// As [`open`](Self::open), with what the caller lends.
+    fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)>
+    where
+        Self: Sized,
+    {
+        Self::open(options.ordinal, options.settings)
+    }
+
     /// What the device can do in one launch.
     fn limits(&self) -> Limits;
 
@@ -70,6 +79,17 @@ pub trait Launcher: Send + Sync + 'static {
 
     /// Makes a stream, whose handle is not zero.
     fn create_stream(&self) -> Result<Handle>;
+
+    /// Borrows a caller's stream, as [`WrapStream`](hashaccel_core::op::WrapStream) does.
+    unsafe fn wrap_stream(&self, _api: Api, _raw: u64) -> Result<Handle> {
+        Err(error!(Unsupported, "the backend cannot borrow a stream"))
+    }
+
+    /// Whether a borrowed stream only notes its work now, for the caller to run later. It is then
+    /// given only launches, zeroing, and uploads of up to 1 KiB in whole words.
+    unsafe fn is_recording(&self, _stream: Handle) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Destroys a stream once its work is done.
     unsafe fn destroy_stream(&self, stream: Handle);

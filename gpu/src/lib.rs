@@ -10,6 +10,7 @@ mod device;
 mod launcher;
 mod plan;
 mod reach;
+mod recording;
 mod rows;
 mod scan;
 mod sizes;
@@ -57,13 +58,13 @@ impl<L: Launcher> Backend for Gpu<L> {
         Ok(L::describe(ordinal)?.map(with_small_variant))
     }
 
-    fn open(OpenOptions { ordinal, settings, .. }: OpenOptions<'_>) -> Result<(Self, Description)> {
+    fn open(options: OpenOptions<'_>) -> Result<(Self, Description)> {
         let is_ours = |setting: &&str| setting.split('=').next() == Some(LIMITS_SETTING);
-        let ours: Vec<_> = settings.0.split('/').filter(is_ours).collect();
+        let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
         let [name] = Settings(&ours).values([LIMITS_SETTING])?;
         let sizes = name.map(Sizes::named).transpose()?;
-        let (launcher, description) = L::open(ordinal, settings)?;
+        let (launcher, description) = L::open_with(options)?;
         let device = Device::new(Box::new(launcher), sizes)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
         Ok((gpu, if name.is_some() { description } else { with_small_variant(description) }))
@@ -97,10 +98,13 @@ fn with_small_variant(description: Description) -> Description {
 /// # Safety
 /// As for [`Backend::submit`].
 unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
+    recording::admit(stream, &op)?;
     // SAFETY: the caller keeps each operation's rules, and its handles came from `into_handle`.
     unsafe {
         match op {
             Op::CreateStream(op) => op.stream = into_handle(Stream::new(&stream.device)?),
+            Op::WrapStream(op) => op.stream = into_handle(Stream::wrap(&stream.device, op)?),
+            Op::StreamStatus(op) => op.is_recording = stream.is_recording()?.into(),
             Op::DestroyStream(op) => take::<Arc<Stream>>(op.stream).retire()?,
             Op::Upload(op) => {
                 let bytes = std::slice::from_raw_parts(op.host as *const u8, op.bytes as usize);
@@ -110,7 +114,7 @@ unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
             Op::Zero(op) => stream.zero(op.device, op.bytes)?,
             Op::DestroyTable(op) => drop(take::<Mutex<Table>>(op.table)),
             Op::DestroyPlan(op) => drop(take::<Mutex<Plan>>(op.plan)),
-            other => submit_passes(&mut stream.begin(), other)?,
+            other => submit_passes(&mut stream.begin()?, other)?,
         }
     }
     Ok(())
@@ -123,7 +127,11 @@ unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
 unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
     // SAFETY: as in `submit`.
     unsafe {
-        let table = |handle| borrow::<Mutex<Table>>(handle).lock();
+        let table = |handle| {
+            let mut table = borrow::<Mutex<Table>>(handle).lock();
+            table.allow_for_replays();
+            table
+        };
         let plan = |handle| borrow::<Mutex<Plan>>(handle).lock();
         match op {
             Op::Pack(op) => rows::pack(passes, op)?,

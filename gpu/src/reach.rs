@@ -4,7 +4,7 @@ use hashaccel_core::{Mask, MaskShape};
 use hashaccel_shaders::plan::TILE;
 
 /// In every batch entry, a kept pair `(i, j)` has `low <= j - i <= high`.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reach {
     low: i64,
     high: i64,

@@ -2,52 +2,77 @@
 //!
 //! The unsafe functions here trust their addresses, as [`Launcher`](crate::Launcher)'s do.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
+use hashaccel_core::op::WrapStream;
 use hashaccel_core::{Address, Handle, Result, ensure, error};
 use hashaccel_shaders::{Arguments, Header, PUSH_BYTES, THREADS, Variant};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::device::{Device, Memory};
+use crate::recording::refuse;
 
 /// A launcher's stream. It outlives its handle while it is the last to have written a table or plan.
 pub struct Stream {
     pub device: Arc<Device>,
     pub handle: Handle,
+    is_borrowed: bool,
     scratch: Mutex<Scratch>,
+    /// The memory that its recorded work uses.
+    kept: Mutex<BTreeMap<Address, Arc<Memory>>>,
 }
 
 #[derive(Default)]
 struct Scratch {
     /// Arguments that are too large for push constants.
-    arguments: Option<Memory>,
+    arguments: Option<Arc<Memory>>,
     /// What one operation's passes hand to each other.
-    passes: Option<Memory>,
+    passes: Option<Arc<Memory>>,
 }
 
 impl Stream {
     pub fn default_of(device: Arc<Device>) -> Arc<Self> {
-        Arc::new(Self { device, handle: 0, scratch: Mutex::default() })
+        Self::of(device, 0, false)
     }
 
     pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
-        let handle = device.launcher.create_stream()?;
-        Ok(Arc::new(Self { device: device.clone(), handle, scratch: Mutex::default() }))
+        Ok(Self::of(device.clone(), device.launcher.create_stream()?, false))
+    }
+
+    pub unsafe fn wrap(device: &Arc<Device>, op: &WrapStream) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        Ok(Self::of(device.clone(), unsafe { device.launcher.wrap_stream(op.api, op.raw)? }, true))
+    }
+
+    fn of(device: Arc<Device>, handle: Handle, is_borrowed: bool) -> Arc<Self> {
+        let (scratch, kept) = Default::default();
+        Arc::new(Self { device, handle, is_borrowed, scratch, kept })
+    }
+
+    pub fn is_recording(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        Ok(self.is_borrowed && unsafe { self.device.launcher.is_recording(self.handle)? })
     }
 
     /// Ends its use. Whoever then finds it gone can follow [`Device::retired`] instead.
     pub fn retire(&self) -> Result<()> {
         *self.scratch.lock() = Scratch::default();
+        self.kept.lock().clear();
         let Device { launcher, retired, .. } = &*self.device;
         // SAFETY: both streams are alive.
         unsafe { launcher.order(*retired, self.handle).or_else(|_| launcher.wait(self.handle)) }
     }
 
     /// Takes the stream's scratch for one operation.
-    pub fn begin(self: &Arc<Self>) -> Passes<'_> {
-        Passes { stream: self, scratch: self.scratch.lock() }
+    pub fn begin(self: &Arc<Self>) -> Result<Passes<'_>> {
+        Ok(Passes {
+            stream: self,
+            is_recording: self.is_recording()?,
+            scratch: self.scratch.lock(),
+        })
     }
 
     pub unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
@@ -56,6 +81,7 @@ impl Stream {
     }
 
     pub unsafe fn download(&self, to: *mut u8, from: Address, bytes: u64) -> Result<()> {
+        refuse(self, "a wait")?;
         // SAFETY: the caller's promise.
         unsafe { self.device.launcher.download(self.handle, to, from, bytes)? };
         self.check_alarm()
@@ -78,6 +104,7 @@ impl Stream {
     }
 
     pub fn wait(&self) -> Result<()> {
+        refuse(self, "a wait")?;
         // SAFETY: the stream is alive.
         unsafe { self.device.launcher.wait(self.handle)? };
         self.check_alarm()
@@ -112,6 +139,8 @@ impl Drop for Stream {
 /// A stream, held while one operation queues its passes.
 pub struct Passes<'a> {
     stream: &'a Arc<Stream>,
+    /// Whether the passes are only noted, to run later and any number of times.
+    pub is_recording: bool,
     scratch: MutexGuard<'a, Scratch>,
 }
 
@@ -126,7 +155,26 @@ impl Deref for Passes<'_> {
 impl Passes<'_> {
     /// The stream's scratch, with at least `bytes` and any contents. Earlier results are void.
     pub fn scratch(&mut self, bytes: u64) -> Result<Address> {
-        at_least(&mut self.scratch.passes, &self.stream.device, bytes)
+        self.at_least(|scratch| &mut scratch.passes, bytes)
+    }
+
+    /// If the passes are recorded, holds memory that they use until the stream is destroyed.
+    pub fn keep(&self, memory: &Arc<Memory>) {
+        if self.is_recording {
+            self.kept.lock().insert(memory.address, memory.clone());
+        }
+    }
+
+    fn at_least(
+        &mut self,
+        part: fn(&mut Scratch) -> &mut Option<Arc<Memory>>,
+        bytes: u64,
+    ) -> Result<Address> {
+        // What is too small goes first, so that the two need not fit together.
+        let held = part(&mut self.scratch).take().filter(|memory| memory.bytes >= bytes);
+        let memory = held.map_or_else(|| self.device.allocate(scratch_size(bytes)), Ok)?;
+        self.keep(&memory);
+        Ok(part(&mut self.scratch).insert(memory).address)
     }
 
     /// Gets all that a kernel's launches need. An operation that changes a table or plan in several
@@ -196,9 +244,8 @@ impl Passes<'_> {
 
     /// Where arguments of this size go, unless they go in the launch's parameter.
     fn room_for_arguments(&mut self, bytes: usize) -> Result<Option<Address>> {
-        let device = &self.stream.device;
-        (device.limits.push_constants && HEADER + bytes > PUSH_BYTES)
-            .then(|| at_least(&mut self.scratch.arguments, device, MOST_ARGUMENT_BYTES as u64))
+        (self.device.limits.push_constants && HEADER + bytes > PUSH_BYTES)
+            .then(|| self.at_least(|scratch| &mut scratch.arguments, MOST_ARGUMENT_BYTES as u64))
             .transpose()
     }
 }
@@ -225,15 +272,6 @@ const MOST_ARGUMENT_BYTES: usize = 1024;
 /// The workgroups that have this many threads.
 pub fn groups_for(threads: u64) -> u64 {
     threads.div_ceil(THREADS.into())
-}
-
-fn at_least(memory: &mut Option<Memory>, device: &Arc<Device>, bytes: u64) -> Result<Address> {
-    // What is too small goes first, so that the two need not fit together.
-    memory.take_if(|memory| memory.bytes < bytes);
-    match memory {
-        Some(memory) => Ok(memory.address),
-        None => Ok(memory.insert(device.allocate(scratch_size(bytes))?).address),
-    }
 }
 
 /// What is allocated for so much scratch: up to a quarter more, so that batches which creep up in

@@ -4,9 +4,11 @@ use std::sync::{Arc, Weak};
 
 use hashaccel_core::{Handle, Result};
 
-use crate::stream::Stream;
+use crate::stream::{Passes, Stream};
 
 /// Keeps the work on one table or plan in the order of its submission. Reads may overlap.
+///
+/// Recorded work takes no part: whoever runs it orders it.
 #[derive(Default)]
 pub struct Users {
     /// The stream of the last write. It is kept alive, so that readers wait for nothing else.
@@ -18,10 +20,11 @@ pub struct Users {
 }
 
 impl Users {
-    pub fn before_read(&mut self, stream: &Arc<Stream>) -> Result<()> {
+    pub fn before_read(&mut self, passes: &Passes<'_>) -> Result<()> {
+        let stream: &Arc<Stream> = passes;
         let writer = self.writer.iter().map(Arc::as_ptr);
         let mut users = writer.chain(self.readers.iter().map(Weak::as_ptr));
-        if users.any(|user| user == Arc::as_ptr(stream)) {
+        if passes.is_recording || users.any(|user| user == Arc::as_ptr(stream)) {
             return Ok(());
         }
         self.writer.iter().try_for_each(|writer| follow(stream, writer.handle))?;
@@ -32,7 +35,11 @@ impl Users {
         Ok(())
     }
 
-    pub fn before_write(&mut self, stream: &Arc<Stream>) -> Result<()> {
+    pub fn before_write(&mut self, passes: &Passes<'_>) -> Result<()> {
+        if passes.is_recording {
+            return Ok(());
+        }
+        let stream: &Arc<Stream> = passes;
         self.writer.iter().try_for_each(|writer| follow(stream, writer.handle))?;
         for reader in &self.readers {
             match reader.upgrade() {

@@ -10,7 +10,7 @@ use hashaccel_core::{Result, ensure, error};
 
 use crate::array::{RawArray, zeroed_vec};
 use crate::call::check_device;
-use crate::device::driver::Allocation;
+use crate::device::driver::{Allocation, Owner};
 use crate::sealed::Sealed;
 use crate::{Element, OnDevice, Sink, Source, Stream};
 
@@ -60,12 +60,42 @@ impl<T: Element> Buffer<T> {
     }
 
     pub(crate) fn unwritten(stream: &Stream, len: usize) -> Result<Self> {
+        let memory = Allocation::new(stream.driver(), Self::bytes_of(len)?)?;
+        Ok(Self { memory, stream: stream.clone(), len, element: PhantomData })
+    }
+
+    /// Borrows the caller's `len` elements at a CUDA device pointer, or on the CPU at a host pointer.
+    ///
+    /// # Safety
+    /// The parts that calls are given are the device's memory, and hold valid elements if they are
+    /// read. Until those calls' work is done, they stay allocated, and other work on them is ordered
+    /// with it.
+    pub unsafe fn from_address(
+        stream: &impl AsRef<Stream>,
+        address: u64,
+        len: usize,
+    ) -> Result<Self> {
+        let (stream, bytes) = (stream.as_ref().clone(), Self::bytes_of(len)?);
+        ensure!(
+            address.checked_add(bytes).is_some(),
+            InvalidArgument,
+            "{bytes} bytes at {address:#x} would end past the last address"
+        );
+        let memory =
+            Allocation { driver: stream.driver().clone(), address, bytes, owner: Owner::Caller };
+        Ok(Self { memory, stream, len, element: PhantomData })
+    }
+
+    fn bytes_of(len: usize) -> Result<u64> {
         let size = size_of::<T>();
         let bytes = (len as u64).checked_mul(size as u64);
-        let bytes =
-            bytes.ok_or_else(|| error!(OutOfMemory, "no device has {len} times {size} bytes"))?;
-        let memory = Allocation::new(stream.driver(), bytes)?;
-        Ok(Self { memory, stream: stream.clone(), len, element: PhantomData })
+        bytes.ok_or_else(|| error!(OutOfMemory, "no device has {len} times {size} bytes"))
+    }
+
+    /// Where the caller's own kernels find it: a CUDA device pointer, a `VkDeviceAddress`, or a host
+    /// pointer. Their work must be done before the buffer is dropped.
+    pub fn address(&self) -> u64 {
+        self.memory.address
     }
 
     pub(crate) fn truncate(&mut self, len: usize) {

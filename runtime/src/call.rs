@@ -108,7 +108,14 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         match array.driver {
             Some(driver) => check_device(name, driver, self.stream)?,
-            None => self.waits = true,
+            None => {
+                ensure!(
+                    !self.stream.is_recording()?,
+                    Unsupported,
+                    "{name} is host memory, so the call cannot be recorded; pass a buffer"
+                );
+                self.waits = true;
+            }
         }
         if array.bytes == 0 {
             return Ok(());
@@ -194,9 +201,8 @@ impl<'a> Call<'a> {
 
     /// Device memory, for the length of the call.
     pub fn allocate(&mut self, bytes: u64) -> Result<Address> {
-        let memory = Allocation::new(self.stream.driver(), bytes)?;
-        let address = memory.address;
-        self.staged.push(memory);
+        let (address, memory) = self.stream.temporary(bytes)?;
+        self.staged.extend(memory);
         Ok(address)
     }
 }

@@ -37,7 +37,7 @@ pub use attention::{
     PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place, merge_into,
 };
 pub use buffer::{Buffer, Slice, SliceMut};
-pub use device::{Backends, Device, DeviceKind, Listing, devices};
+pub use device::{Allocator, Backends, Device, DeviceKind, Listing, devices};
 pub use half::{bf16, f16};
 pub use hashaccel_core::{DType, Error, ErrorKind, Result};
 pub use stream::Stream;

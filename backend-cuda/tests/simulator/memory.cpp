@@ -42,6 +42,7 @@ int allocate(char** address, size_t bytes, Kind kind, Context& context) {
   static char* const first = static_cast<char*>(mmap(nullptr, ADDRESSES, PROT_NONE, FLAGS, -1, 0));
   static size_t taken = 0;
 
+  require_no_capture();
   require(bytes > 0, "an allocation is not empty");
   if (bytes > MEMORY_BYTES - context.used_bytes) return OUT_OF_MEMORY;
   size_t mapped = round_up(bytes, PAGE);
@@ -97,8 +98,14 @@ int queue(Stream* stream, char* device, size_t bytes, std::function<void(Context
 API cuMemAlloc_v2(char** address, size_t bytes) {
   return allocate(address, bytes, Kind::PLAIN, Call().context);
 }
-API cuMemFree_v2(char* address) { return release(address, Kind::PLAIN, Call().context); }
-API cuMemFreeHost(char* address) { return release(address, Kind::LOCKED_HOST, Call().context); }
+API cuMemFree_v2(char* address) {
+  require_no_capture();
+  return release(address, Kind::PLAIN, Call().context);
+}
+API cuMemFreeHost(char* address) {
+  require_no_capture();
+  return release(address, Kind::LOCKED_HOST, Call().context);
+}
 
 API cuMemHostAlloc(char** address, size_t bytes, unsigned) {
   return allocate(address, bytes, Kind::LOCKED_HOST, Call().context);
@@ -130,6 +137,7 @@ API cuMemPoolSetAttribute(Pool* pool, int attribute, void* value) {
 API cuMemAllocFromPoolAsync(char** address, size_t bytes, Pool* pool, Stream* stream) {
   Call call;
   call.use(pool);
+  require(!call.use(stream).capture, "a graph owns no memory");
   if (int failure = allocate(address, bytes, Kind::POOLED, call.context)) return failure;
   call.use(stream).push({[address = *address] { allocations.at(address).is_ready = true; }});
   return SUCCESS;

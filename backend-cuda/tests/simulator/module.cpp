@@ -34,6 +34,7 @@ const Kernel* load(const std::string& library) {
 
 API cuModuleLoadData(Module** module, const Image* image) {
   Call call;
+  require_no_capture();
   int card = call.context.architecture;
   require(image->is_ptx ? image->architecture <= card : image->architecture == card,
           "an image suits its card");

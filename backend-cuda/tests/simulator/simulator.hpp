@@ -1,8 +1,8 @@
 // A stand-in for NVIDIA's driver and NVRTC, for machines with no GPU. `with` builds and uses it.
 //
-// It has only the calls that the backend makes, and is stricter than the real ones: any misuse ends
-// the process with a message. It cannot show what depends on hardware: speed, races between blocks,
-// the memory model, or faults in NVIDIA's compiler.
+// It has only the calls that the backend and its tests make, and is stricter than the real ones:
+// any misuse ends the process with a message. It cannot show what depends on hardware: speed, races
+// between blocks, the memory model, or faults in NVIDIA's compiler.
 
 #pragma once
 
@@ -15,11 +15,12 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <vector>
 
 #define API extern "C" __attribute__((visibility("default"))) int
 
 // The driver's results.
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_READY = 600 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_READY = 600, CAPTURE_IMPLICIT = 906 };
 
 inline void require(bool holds, const char* rule) {
   if (holds) return;
@@ -33,6 +34,8 @@ struct Image {
   int architecture;
   bool is_ptx;
 };
+
+struct Stream;
 
 struct Context {
   int architecture;
@@ -61,6 +64,8 @@ struct Call {
     require(context.handles.count(handle), "a handle is alive, and of the current context");
     return *handle;
   }
+  // This also takes the names of the default streams.
+  Stream& use(Stream* stream);
   template <typename T>
   int destroy(T* handle) {
     context.handles.erase(&use(handle));
@@ -89,11 +94,24 @@ struct Queue {
   std::deque<Work> pending = {};
 };
 
+struct Graph {
+  std::vector<std::function<void()>> nodes;
+};
+
 struct Stream {
   std::shared_ptr<Queue> queue;
+  // Whether the legacy default stream would wait for it.
+  bool is_blocking = true;
+  // Where its work goes, while it is captured.
+  Graph* capture = nullptr;
 
   void push(Queue::Work work);
 };
+
+// Comes first in each call that a capture forbids on any stream, unless the thread is exempt.
+void require_no_capture();
+// Whether the legacy default stream is unusable.
+bool a_blocking_stream_is_captured();
 
 // Runs `thread` for every thread of a grid. `kernel.hpp` is the other side of this.
 struct Kernel;

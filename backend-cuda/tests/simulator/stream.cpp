@@ -1,5 +1,7 @@
 // Streams and events.
 
+#include <map>
+
 #include "simulator.hpp"
 
 struct Event {
@@ -29,12 +31,17 @@ void run_what_needs_no_waiter() {
 }
 
 int finish(const Event& event) {
+  require_no_capture();
   event.wait();
   run_what_needs_no_waiter();
   return SUCCESS;
 }
 
-Event end_of(const Stream& stream) { return {stream.queue, stream.queue->end()}; }
+// The driver lets an event be recorded in a capture, but whatever follows it then joins the graph.
+Event end_of(const Stream& stream) {
+  require(!stream.capture, "a captured stream is neither waited for nor followed");
+  return {stream.queue, stream.queue->end()};
+}
 
 }  // namespace
 
@@ -46,7 +53,25 @@ void Queue::run_until(uint64_t point) {
   }
 }
 
+Stream& Call::use(Stream* stream) {
+  constexpr uintptr_t PER_THREAD = 2;
+  auto name = reinterpret_cast<uintptr_t>(stream);
+  if (name > PER_THREAD) return use<Stream>(stream);
+  require(name == PER_THREAD || !a_blocking_stream_is_captured(),
+          "the legacy stream is not used while a blocking one is captured");
+  static std::map<Context*, Stream> legacy;
+  thread_local std::map<Context*, Stream> per_thread;
+  Stream& named = (name == PER_THREAD ? per_thread : legacy)[&context];
+  if (!named.queue) named.queue = std::make_shared<Queue>(Queue{context});
+  return named;
+}
+
 void Stream::push(Queue::Work work) {
+  if (capture) {
+    require(!work.is_ready,
+            "a captured stream frees nothing, and follows no work outside its graph");
+    return capture->nodes.push_back(std::move(work.run));
+  }
   queue->pending.push_back(std::move(work));
   ++queue->context.unfinished_work;
   busy.insert(queue);
@@ -56,11 +81,22 @@ void Stream::push(Queue::Work work) {
 API cuStreamCreate(Stream** stream, unsigned flags) {
   require(flags == 1, "streams are non-blocking");
   Call call;
-  *stream = call.create(new Stream{std::make_shared<Queue>(Queue{call.context})});
+  *stream = call.create(new Stream{std::make_shared<Queue>(Queue{call.context}), false});
   return SUCCESS;
 }
 
-API cuStreamDestroy_v2(Stream* stream) { return Call().destroy(stream); }
+API cuStreamDestroy_v2(Stream* stream) {
+  Call call;
+  require(!call.use(stream).capture, "a capture ends before its stream does");
+  return call.destroy(stream);
+}
+
+API cuStreamGetCtx(Stream* stream, Context** context) {
+  Call call;
+  *context = &stream->queue->context;
+  return SUCCESS;
+}
+
 API cuStreamSynchronize(Stream* stream) { return finish(end_of(Call().use(stream))); }
 
 API cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
@@ -78,7 +114,10 @@ API cuEventCreate(Event** event, unsigned flags) {
 }
 
 API cuEventDestroy_v2(Event* event) { return Call().destroy(event); }
-API cuEventQuery(Event* event) { return Call().use(event).is_reached() ? SUCCESS : NOT_READY; }
+API cuEventQuery(Event* event) {
+  require_no_capture();
+  return Call().use(event).is_reached() ? SUCCESS : NOT_READY;
+}
 API cuEventSynchronize(Event* event) { return finish(Call().use(event)); }
 
 API cuEventRecord(Event* event, Stream* stream) {

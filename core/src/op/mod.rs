@@ -9,6 +9,7 @@
 
 mod attention;
 mod inspect;
+mod interop;
 mod memory;
 mod plan;
 mod rows;
@@ -18,6 +19,7 @@ pub use attention::*;
 use bytemuck::Pod;
 #[doc(hidden)]
 pub use inspect::*;
+pub use interop::*;
 pub use memory::*;
 pub use plan::*;
 pub use rows::*;
@@ -110,6 +112,8 @@ operations! {
     0x003 => Upload,
     0x004 => Download,
     0x005 => Zero,
+    0x010 => WrapStream,
+    0x011 => StreamStatus,
     0x100 => CreateTable,
     0x101 => DestroyTable,
     0x102 => TableStatus,

@@ -106,9 +106,7 @@ class Buffer {
   // `size` zeros.
   Buffer(const StreamRef& on, std::size_t size)
       : Buffer(on,
-               detail::make<hashaccel_buffer>(
-                   hashaccel_buffer_create, on.stream(),
-                   size > SIZE_MAX / sizeof(T) ? UINT64_MAX : size * sizeof(T)),
+               detail::make<hashaccel_buffer>(hashaccel_buffer_create, on.stream(), bytes(size)),
                size) {}
   // A copy of a host container.
   template <class A, class = decltype(std::data(std::declval<const A&>()))>
@@ -118,6 +116,13 @@ class Buffer {
   // Takes a C handle over.
   Buffer(const StreamRef& on, hashaccel_buffer* buffer, std::size_t size)
       : on_(on), buffer_(buffer), size_(size) {}
+  // Borrows the elements at a CUDA device pointer, or on the CPU at a host pointer.
+  static Buffer wrap(const StreamRef& on, T* elements, std::size_t size) {
+    return {on,
+            detail::make<hashaccel_buffer>(hashaccel_buffer_wrap, on.stream(),
+                                           reinterpret_cast<uintptr_t>(elements), bytes(size)),
+            size};
+  }
 
   void write(std::size_t start, const T* host, std::size_t count) {
     const auto part = Span<T>(*this).subspan(start, count).array();
@@ -136,9 +141,14 @@ class Buffer {
   hashaccel_array array() const noexcept {
     return hashaccel_buffer_array(get(), 0, size() * sizeof(T));
   }
+  uint64_t address() const noexcept { return hashaccel_buffer_address(get()); }
   hashaccel_buffer* get() const noexcept { return buffer_.get(); }
 
  private:
+  static uint64_t bytes(std::size_t size) {
+    return size > SIZE_MAX / sizeof(T) ? UINT64_MAX : size * sizeof(T);
+  }
+
   StreamRef on_;
   detail::Owner<hashaccel_buffer, hashaccel_buffer_destroy> buffer_;
   std::size_t size_;

@@ -111,6 +111,10 @@ class Device : public StreamRef {
     stream_ = {std::shared_ptr<hashaccel_device>(device, hashaccel_device_destroy),
                hashaccel_device_stream(device)};
   }
+  // A CUDA device whose memory all comes from `allocator`.
+  Device(const std::string& name, const hashaccel_allocator& allocator)
+      : Device(detail::make<hashaccel_device>(hashaccel_device_open_with_allocator, name.c_str(),
+                                              &allocator)) {}
   Device(Device&&) = default;
   Device& operator=(Device&&) = default;
 
@@ -132,6 +136,11 @@ class Stream : public StreamRef {
   // Takes a C handle over.
   explicit Stream(hashaccel_stream* stream) {
     stream_ = std::shared_ptr<hashaccel_stream>(stream, hashaccel_stream_destroy);
+  }
+  // Borrows a cudaStream_t or CUstream.
+  static Stream wrap_cuda(const Device& device, void* cu_stream) {
+    return Stream(
+        detail::make<hashaccel_stream>(hashaccel_stream_wrap_cuda, device.get(), cu_stream));
   }
   Stream(Stream&&) = default;
   Stream& operator=(Stream&&) = default;

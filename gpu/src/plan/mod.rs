@@ -2,10 +2,12 @@
 
 mod build;
 
-use bytemuck::Pod;
+use std::sync::Arc;
+
+use bytemuck::{Pod, bytes_of};
 use hashaccel_core::op::{BuildPlan, CountTiles, InspectPlan, MapTiles};
 use hashaccel_core::plan::{Layout, Row};
-use hashaccel_core::{Address, MaskShape, Result, error};
+use hashaccel_core::{Address, MaskShape, Result, ensure, error};
 use hashaccel_shaders::plan::TILE;
 
 use self::build::{Build, Launch, Prepare};
@@ -19,7 +21,8 @@ pub struct Plan {
     layout: Layout,
     /// The bytes for any layout, which the work area of a build follows.
     room: u64,
-    memory: Memory,
+    memory: Arc<Memory>,
+    is_built: bool,
     users: Users,
     /// That of the last mask that it was built from.
     pub reach: Reach,
@@ -31,12 +34,20 @@ impl Plan {
         let room = layout.room()?;
         let work = build::work_bytes(&layout, &passes.device.sizes);
         let memory = passes.device.allocate(room.saturating_add(work))?;
-        Ok(Self { layout, room, memory, users: Users::default(), reach: Reach::default() })
+        Ok(Self {
+            layout,
+            room,
+            memory,
+            is_built: false,
+            users: Users::default(),
+            reach: Reach::default(),
+        })
     }
 
     /// The plan as kernels take it, for reading on this stream.
     pub fn view(&mut self, passes: &Passes<'_>) -> Result<Layout> {
         self.users.before_read(passes)?;
+        passes.keep(&self.memory);
         Ok(self.layout.at(self.memory.address))
     }
 
@@ -44,15 +55,25 @@ impl Plan {
     /// As for `Backend::submit`.
     pub unsafe fn build(&mut self, passes: &mut Passes<'_>, op: &BuildPlan) -> Result<()> {
         let layout = self.layout.reshaped(op.shape, self.room)?;
+        let reach = Reach::new(&op.mask, &op.shape);
+        // Recorded launches hold the layout and the reach, and a recorded build may never run.
+        ensure!(
+            !(self.is_built && (passes.is_recording || self.memory.is_recorded()))
+                || (bytes_of(&layout), reach) == (bytes_of(&self.layout), self.reach),
+            InvalidArgument,
+            "recorded work uses the plan, so an update may change only the contents of the mask's \
+             arrays; for other shapes, parts, windows or a numeric offset, make another plan"
+        );
         let (start, sizes) = (self.memory.address, passes.device.sizes);
         let build = Build { plan: layout.at(start), work: start + self.room, op, sizes };
         build.queue(&mut Prepare(passes))?;
         self.users.before_write(passes)?;
+        passes.keep(&self.memory);
         // Only now, so that no row is longer than the reach even if a launch fails.
         let outputs = layout.rows..layout.lists;
         // SAFETY: the plan's own memory.
         unsafe { passes.zero(start + outputs.start, outputs.end - outputs.start)? };
-        (self.layout, self.reach) = (layout, Reach::new(&op.mask, &op.shape));
+        (self.layout, self.reach, self.is_built) = (layout, reach, true);
         // SAFETY: the plan's own memory, which has room for any shape that its first holds, and a mask
         // of such a shape.
         build.queue(&mut unsafe { Launch::new(passes) })

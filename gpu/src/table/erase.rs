@@ -11,9 +11,14 @@ use crate::stream::Passes;
 
 impl Table {
     pub unsafe fn erase(&mut self, passes: &mut Passes<'_>, op: &Erase) -> Result<()> {
+        self.note_recording(passes)?;
         self.users.before_write(passes)?;
         let erased = self.erased.saturating_add(op.rows);
-        let tidies = erased >= self.erases_per_tidying();
+        // Nothing counts replays, so each tidies.
+        let tidies = passes.is_recording || erased >= self.erases_per_tidying();
+        if passes.is_recording {
+            passes.scratch(self.tidying_bytes())?;
+        }
         self.prepare_erasing(passes, tidies)?;
         (self.len.is_exact, self.has_holes, self.erased) = (false, true, erased);
         for rows in Rows::chunks(passes, op.rows) {
@@ -86,7 +91,9 @@ impl Table {
             passes.launch(&ANY_SHAPE, self.storage.slot_groups(), &tidy)?;
             copy(passes, self.storage.marks(), marks)?;
         }
-        self.erased = 0;
+        if !passes.is_recording {
+            self.erased = 0;
+        }
         Ok(())
     }
 }

@@ -3,8 +3,10 @@
 //! Values change only [afterwards](super::update), when no allocation is left to fail. So undoing
 //! has only new keys to remove.
 
+use std::sync::Arc;
+
 use hashaccel_core::op::{Insert, OnDuplicate, TableKind};
-use hashaccel_core::{Address, Result};
+use hashaccel_core::{Address, Result, ensure};
 use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, LIVE_OFFSET, Summary, shape_of};
 
 use super::chunk::{Needs, Rows, Scratch, Standing};
@@ -18,13 +20,19 @@ use crate::stream::{Grid, Passes, groups_for};
 #[derive(Default)]
 struct Undo {
     /// Noted before the first chunk that is placed in the original storage with growth still to come.
-    occupancy: Option<Memory>,
+    occupancy: Option<Arc<Memory>>,
     /// The original storage, once the table has left it.
     storage: Option<Storage>,
 }
 
 impl Table {
     pub unsafe fn insert(&mut self, passes: &mut Passes<'_>, op: &Insert) -> Result<()> {
+        ensure!(
+            self.spec.fixed || !passes.is_recording,
+            Unsupported,
+            "an insert into a growing table cannot be recorded; make the table fixed"
+        );
+        self.note_recording(passes)?;
         self.users.before_write(passes)?;
         if self.may_grow(op.rows) && !self.len.is_exact {
             self.read_len(passes)?;

@@ -10,6 +10,7 @@ mod chunk;
 mod erase;
 mod export;
 mod insert;
+mod replays;
 mod storage;
 mod update;
 
@@ -35,6 +36,8 @@ pub struct Table {
     has_holes: bool,
     /// The most keys that were erased since the marks were last set afresh.
     erased: u64,
+    /// Whether recorded work may have run since the last operation.
+    may_have_replays: bool,
     users: Users,
 }
 
@@ -60,7 +63,15 @@ impl Table {
         let (spec, mut users) = (Spec::new(op), Users::default());
         let storage = Storage::empty(passes, spec.layout(op.capacity)?)?;
         users.before_write(passes)?;
-        Ok(Self { spec, storage, len: Len::exactly(0), has_holes: false, erased: 0, users })
+        Ok(Self {
+            spec,
+            storage,
+            len: Len::exactly(0),
+            has_holes: false,
+            erased: 0,
+            may_have_replays: false,
+            users,
+        })
     }
 
     pub fn status(&mut self, passes: &Passes<'_>, op: &mut TableStatus) -> Result<()> {
@@ -118,13 +129,17 @@ impl Table {
     }
 
     pub fn clear(&mut self, passes: &Passes<'_>) -> Result<()> {
+        self.note_recording(passes)?;
         self.users.before_write(passes)?;
         self.storage.memory.zero(passes)?;
-        (self.len, self.has_holes, self.erased) = (Len::exactly(0), false, 0);
+        if !passes.is_recording {
+            (self.len, self.has_holes, self.erased) = (Len::exactly(0), false, 0);
+        }
         Ok(())
     }
 
     pub unsafe fn find(&mut self, passes: &mut Passes<'_>, op: &Find) -> Result<()> {
+        self.note_recording(passes)?;
         self.users.before_read(passes)?;
         let missing = self.missing(passes, op)?;
         for rows in Rows::chunks(passes, op.rows) {
@@ -185,6 +200,7 @@ impl Table {
 
     /// Moves into a larger layout, and returns the old storage, which is unchanged.
     fn move_to(&mut self, passes: &mut Passes<'_>, layout: Layout) -> Result<Storage> {
+        self.check_may_move()?;
         let (old, new) = (&self.storage, Storage::empty(passes, layout)?);
         let rehash = kernels::Rehash { table: new.view(&self.spec, false), old: self.view() };
         let grid = Grid { passes: old.claim_words(), ..Grid::of(old.slot_groups()) };

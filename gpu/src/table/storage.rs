@@ -1,6 +1,7 @@
 //! A table's memory.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use hashaccel_core::op::TableKind;
 use hashaccel_core::table::{Layout, Spec};
@@ -17,7 +18,7 @@ pub const QUAD_IDS: u64 = 128;
 /// The bytes that `core` defines, and then the *state*: the length, and a bit for each id.
 pub struct Storage {
     pub layout: Layout,
-    pub memory: Memory,
+    pub memory: Arc<Memory>,
 }
 
 /// Whether keys have ids: an index's, or the numbers of their records.

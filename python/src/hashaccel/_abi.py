@@ -199,6 +199,16 @@ class device_info(ctypes.Structure):
     )
 
 
+class allocator(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("context", ctypes.c_void_p),
+        ("allocate", ctypes.c_void_p),
+        ("deallocate", ctypes.c_void_p),
+    )
+
+
 class plan_options(ctypes.Structure):
     __slots__ = ()
     _fields_ = (
@@ -437,6 +447,10 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "stream_create": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p,),
     "stream_wait": (ctypes.c_int32, ctypes.c_void_p,),
     "stream_destroy": (None, ctypes.c_void_p,),
+    "device_open_with_allocator": (ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p,),
+    "stream_wrap_cuda": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
+    "buffer_wrap": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_void_p,),
+    "buffer_address": (ctypes.c_uint64, ctypes.c_void_p,),
     "plan_create": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "plan_update": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "plan_get_info": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),

@@ -8,7 +8,6 @@ use super::scores::check_sizes;
 use super::strided::Usage;
 use super::{Attended, AttendedView, Float, Outputs, RawAttended, RawOutputs};
 use crate::call::Call;
-use crate::device::driver::Allocation;
 use crate::{Place, Stream};
 
 /// Joins two results of the same queries over disjoint sets of keys into the result over both.
@@ -100,10 +99,10 @@ pub(super) unsafe fn clear(stream: &Stream, tensor: Resolved, shape: [u64; 4]) -
     if shape.contains(&0) {
         return Ok(());
     }
-    let word = Allocation::new(stream.driver(), 4)?;
+    let (word, _owner) = stream.temporary(4)?;
     // SAFETY: the word is this call's own.
-    unsafe { stream.zero(word.address, 4)? };
-    let none = Resolved { address: word.address, dtype: DType::F32, ..Resolved::ABSENT };
+    unsafe { stream.zero(word, 4)? };
+    let none = Resolved { address: word, dtype: DType::F32, ..Resolved::ABSENT };
     (0..shape[3]).step_by(MAX_HEAD_SIZE as usize).try_for_each(|first| {
         let out = Resolved { address: tensor.at([0, 0, 0, first as usize]), ..tensor };
         let value_size = (shape[3] - first).min(MAX_HEAD_SIZE);

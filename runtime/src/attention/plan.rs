@@ -1,7 +1,9 @@
 //! A mask compiled for one device.
 
 use hashaccel_core::op::{BuildPlan, CreatePlan, DestroyPlan};
-use hashaccel_core::{Address, Handle, Mask as Resolved, MaskShape, Result, ensure, error};
+use hashaccel_core::{
+    Address, ErrorKind, Handle, Mask as Resolved, MaskShape, Result, ensure, error,
+};
 
 use super::Mask;
 use super::scores::{Packed, SIZE_LIMIT, Scores, check_sizes};
@@ -224,11 +226,14 @@ impl<'a> Compiling<'a> {
         plan.memory.capacity.check_holds(&built.shape)?;
         let stream = call.stream();
         call.run_with_faults(|faults| {
-            plan.built = None;
+            let before = plan.built.take();
             // SAFETY: the mask was checked against the shape, and that against the plan's room.
-            unsafe { plan.memory.build(stream, built.shape, mask, faults)? };
-            plan.built = Some(built);
-            Ok(())
+            let result = unsafe { plan.memory.build(stream, built.shape, mask, faults) };
+            plan.built = match &result {
+                Ok(()) => Some(built),
+                Err(error) => before.filter(|_| error.kind() == ErrorKind::InvalidArgument),
+            };
+            result
         })
     }
 }

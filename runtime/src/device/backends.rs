@@ -4,13 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Weak};
 
-use hashaccel_core::plugin::PluginTable;
-use hashaccel_core::{DeviceClass, Error, Result, ensure, error};
+use hashaccel_core::plugin::{Open, PluginTable};
+use hashaccel_core::{DeviceClass, Error, Result, Text, ensure, error};
 use parking_lot::Mutex;
 
-use super::driver::{Driver, Plugin};
+use super::driver::{Driver, Plugin, Request};
 use super::{Device, known_answer, loader};
-use crate::stream::{Queue, Stream};
 
 /// This project's backends, in the order that `auto` tries them.
 const OURS: [&str; 3] = ["cuda", "vulkan", "cpu"];
@@ -136,7 +135,7 @@ impl Backends {
         self.plugins.lock().entry(backend.to_owned()).or_insert_with(load).clone()
     }
 
-    fn open_named(&self, name: &str) -> Result<Device> {
+    pub(super) fn request(&self, name: &str) -> Result<Request> {
         let (backend, ordinal, settings) = parse(name).ok_or_else(|| {
             error!(
                 InvalidArgument,
@@ -157,17 +156,21 @@ impl Backends {
         );
         let separator = if settings.is_empty() { "" } else { "/" };
         let name = format!("{backend}:{ordinal}{separator}{settings}");
+        let open =
+            Open { ordinal: ordinal.into(), settings: Text::new(settings), ..Open::default() };
+        Ok(Request { plugin: self.plugin(backend)?, name, open })
+    }
 
+    fn open_named(&self, name: &str) -> Result<Device> {
+        let request = self.request(name)?;
         let mut open = self.open.lock();
         open.retain(|_, driver| driver.strong_count() > 0);
-        let driver = match open.get(&name).and_then(Weak::upgrade) {
+        let driver = match open.get(&request.name).and_then(Weak::upgrade) {
             Some(driver) if !driver.has_failed() => driver,
-            _ => Arc::new(Driver::open(self.plugin(backend)?, name.clone(), ordinal, settings)?),
+            _ => Arc::new(Driver::open(request, None)?),
         };
-        open.insert(name, Arc::downgrade(&driver));
-        // Each opening has its own faults, so that one part of a program cannot take another's.
-        let queue = Queue::new(driver, 0)?;
-        Ok(Device { stream: Stream { queue }, passed_over: Arc::default() })
+        open.insert(driver.name.clone(), Arc::downgrade(&driver));
+        Device::on(driver)
     }
 
     /// Opens what `auto` does without `HASHACCEL_DEVICE`.

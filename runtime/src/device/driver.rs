@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytemuck::Zeroable;
 use hashaccel_core::op::Operation;
 use hashaccel_core::plugin::{Message, Open, PluginTable};
-use hashaccel_core::{
-    Address, Description, DeviceClass, Error, ErrorKind, Handle, Result, Text, error,
-};
+use hashaccel_core::{Address, Description, DeviceClass, Error, ErrorKind, Handle, Result, error};
+
+use super::allocator::Lent;
 
 /// A backend, linked or loaded.
 #[derive(Clone, Debug)]
@@ -31,6 +31,13 @@ impl Plugin {
     }
 }
 
+/// A device that is yet to be opened.
+pub struct Request {
+    pub plugin: Plugin,
+    pub name: String,
+    pub open: Open,
+}
+
 #[derive(Debug)]
 pub struct Driver {
     pub plugin: Plugin,
@@ -39,6 +46,8 @@ pub struct Driver {
     pub description: Description,
     device: *mut c_void,
     failed: AtomicBool,
+    /// The caller's, which the backend uses until it has closed.
+    _allocator: Option<Lent>,
 }
 
 // SAFETY: `device` is a `Backend`, which is `Send` and `Sync`.
@@ -47,13 +56,20 @@ unsafe impl Send for Driver {}
 unsafe impl Sync for Driver {}
 
 impl Driver {
-    pub fn open(plugin: Plugin, name: String, ordinal: u32, settings: &str) -> Result<Self> {
-        let size = size_of::<Open>() as u64;
-        let open = Open { size, ordinal: ordinal.into(), settings: Text::new(settings) };
+    pub fn open(request: Request, allocator: Option<Lent>) -> Result<Self> {
+        let Request { plugin, name, mut open } = request;
+        open.allocator = allocator.as_ref().map_or(open.allocator, Lent::functions);
         let (mut device, mut description) = (null_mut(), blank_description());
         // SAFETY: the pointers are valid, and the structs are headed by their sizes.
         checked(|text| unsafe { (plugin.table.open)(&open, &mut device, &mut description, text) })?;
-        Ok(Self { plugin, name, description, device, failed: AtomicBool::new(false) })
+        Ok(Self {
+            plugin,
+            name,
+            description,
+            device,
+            failed: AtomicBool::new(false),
+            _allocator: allocator,
+        })
     }
 
     /// Whether host pointers are this device's addresses.
@@ -106,8 +122,16 @@ impl Drop for Driver {
 pub struct Allocation {
     pub driver: Arc<Driver>,
     pub address: Address,
-    /// At least what was asked for, and a multiple of 16.
+    /// Unless it is the caller's, at least what was asked for, and a multiple of 16.
     pub bytes: u64,
+    pub owner: Owner,
+}
+
+/// Who frees an [`Allocation`].
+#[derive(Debug)]
+pub enum Owner {
+    Backend,
+    Caller,
 }
 
 impl Allocation {
@@ -117,14 +141,18 @@ impl Allocation {
         let (allocate, mut address) = (driver.plugin.table.allocate, 0);
         // SAFETY: the device is open, and the pointers are writable.
         driver.call(|text| unsafe { allocate(driver.device, bytes, &mut address, text) })?;
-        Ok(Self { driver: driver.clone(), address, bytes })
+        Ok(Self { driver: driver.clone(), address, bytes, owner: Owner::Backend })
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: the address came from this device, and is freed once.
-        unsafe { (self.driver.plugin.table.free)(self.driver.device, self.address) }
+        let driver = &*self.driver;
+        match self.owner {
+            // SAFETY: the address came from this device, and is freed once.
+            Owner::Backend => unsafe { (driver.plugin.table.free)(driver.device, self.address) },
+            Owner::Caller => {}
+        }
     }
 }
 

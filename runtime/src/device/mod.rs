@@ -1,5 +1,6 @@
 //! Devices, and how they are found.
 
+mod allocator;
 mod backends;
 pub(crate) mod driver;
 mod known_answer;
@@ -9,10 +10,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use allocator::Allocator;
 pub use backends::{Backends, Listing};
 use hashaccel_core::{DeviceClass, Error, Result};
 
+use self::driver::Driver;
 use crate::Stream;
+use crate::stream::Queue;
 
 /// An open CPU or GPU. Clones share it, and it closes when they and all that was made on it are gone.
 ///
@@ -41,6 +45,11 @@ pub fn devices() -> Vec<Listing> {
 }
 
 impl Device {
+    /// Each opening has its own faults, so that one part of a program cannot take another's.
+    fn on(driver: Arc<Driver>) -> Result<Self> {
+        Ok(Self { stream: Stream { queue: Queue::new(driver, 0)? }, passed_over: Arc::default() })
+    }
+
     /// Opens the device that `HASHACCEL_DEVICE` names, or else the fastest one present: CUDA, a
     /// hardware Vulkan device, or the CPU. A GPU must first answer a small known question rightly.
     pub fn auto() -> Result<Self> {

@@ -193,6 +193,10 @@ impl RawTable {
         unsafe {
             stream.submit(op::Reserve { table: self.handle, capacity, ..Default::default() })?
         };
+        if self.is_fixed() {
+            // Replays of recorded inserts may have filled it.
+            bound.ids = bound.limit;
+        }
         bound.limit = bound.limit.max(capacity);
         Ok(())
     }
@@ -201,7 +205,9 @@ impl RawTable {
         let (stream, mut bound) = (self.on(stream)?, self.bound.write());
         // SAFETY: the table is alive, and locked.
         unsafe { stream.submit(op::Clear { table: self.handle, ..Default::default() })? };
-        bound.ids = 0;
+        if !stream.is_recording()? {
+            bound.ids = 0;
+        }
         Ok(())
     }
 

@@ -53,7 +53,8 @@ impl RawTable {
         if reserve && packing > 0 {
             let mut held = stream.packing();
             if held.as_ref().is_none_or(|held| held.bytes < packing) {
-                *held = Some(Allocation::new(stream.driver(), packing)?);
+                let old = held.replace(Allocation::new(stream.driver(), packing)?);
+                old.into_iter().for_each(|old| stream.retire(old));
             }
         }
         let _shared = self.bound.read();

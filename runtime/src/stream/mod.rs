@@ -1,5 +1,7 @@
 //! Queues of work, and the faults that they report.
 
+mod borrowed;
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -33,17 +35,24 @@ pub(crate) struct Queue {
     submitting: RwLock<()>,
     /// Reserved for the rows that calls pack. It is locked before `submitting`, and before a table.
     packing: Mutex<Option<Allocation>>,
+    /// Present if the stream is the caller's: the memory that its recorded work may use.
+    kept: Option<Mutex<Vec<Allocation>>>,
 }
 
 impl Queue {
     /// Takes ownership of a stream's handle.
     pub fn new(driver: Arc<Driver>, handle: Handle) -> Result<Arc<Self>> {
-        let faults = Allocation::new(&driver, 4).inspect_err(|_| destroy(&driver, handle))?;
-        let (may_have_faults, submitting, packing) = Default::default();
-        let queue = Arc::new(Self { driver, handle, faults, may_have_faults, submitting, packing });
+        let queue = Arc::new(Self::unzeroed(driver, handle)?);
         // SAFETY: the word is the queue's own.
         unsafe { Stream { queue: queue.clone() }.zero(queue.faults.address, 4)? };
         Ok(queue)
+    }
+
+    /// The same, but for setting `faults`.
+    fn unzeroed(driver: Arc<Driver>, handle: Handle) -> Result<Self> {
+        let faults = Allocation::new(&driver, 4).inspect_err(|_| destroy(&driver, handle))?;
+        let (may_have_faults, submitting, packing) = Default::default();
+        Ok(Self { driver, handle, faults, may_have_faults, submitting, packing, kept: None })
     }
 }
 
@@ -77,7 +86,8 @@ impl Stream {
     pub fn wait(&self) -> Result<()> {
         self.finish()?;
         let queue = &*self.queue;
-        if !queue.may_have_faults.load(SeqCst) {
+        // The host sees no replay of what a caller's stream has recorded.
+        if !queue.may_have_faults.load(SeqCst) && queue.kept.is_none() {
             return Ok(());
         }
         let _alone = queue.submitting.write();
