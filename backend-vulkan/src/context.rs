@@ -13,6 +13,8 @@ use crate::error::During;
 /// A `VkDevice` with one compute queue. Nothing else in the crate depends on who created it.
 pub struct Context {
     raw: ash::Device,
+    /// Whether it is the caller's.
+    pub is_borrowed: bool,
     /// The physical device.
     pub device: Device,
     /// The instance.
@@ -38,7 +40,22 @@ impl Context {
             .push_next(&mut features_1_2);
         // SAFETY: a `Device` has these features, this queue family and this extension.
         let raw = unsafe { driver.instance.create_device(device.raw, &info, None) };
-        Ok(Arc::new(Self { raw: raw.during("open the device")?, device, driver }))
+        Ok(Arc::new(Self {
+            raw: raw.during("open the device")?,
+            is_borrowed: false,
+            device,
+            driver,
+        }))
+    }
+
+    /// The caller's device.
+    ///
+    /// # Safety
+    /// `raw` was made on `device`, with its queue and the kernels' features, and outlives the result.
+    pub unsafe fn borrow(driver: Arc<Driver>, device: Device, raw: vk::Device) -> Arc<Self> {
+        // SAFETY: the caller's promise.
+        let raw = unsafe { ash::Device::load(driver.instance.fp_v1_0(), raw) };
+        Arc::new(Self { raw, is_borrowed: true, device, driver })
     }
 }
 
@@ -52,7 +69,9 @@ impl Deref for Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: every object made from the device held a reference to this, so none is left.
-        unsafe { self.raw.destroy_device(None) };
+        if !self.is_borrowed {
+            // SAFETY: every object made from the device held a reference to this, so none is left.
+            unsafe { self.raw.destroy_device(None) };
+        }
     }
 }

@@ -14,6 +14,8 @@ pub struct Device {
     pub raw: vk::PhysicalDevice,
     /// A family of queues that compute.
     pub queue_family: u32,
+    /// The queue to use in it.
+    pub queue_index: u32,
     /// Whether it is Vulkan on top of another API, as MoltenVK is.
     pub portability_subset: bool,
     /// The bytes of its largest device-local heap.
@@ -64,9 +66,14 @@ impl Device {
         }
     }
 
+    /// The device, or why it is not usable.
+    ///
     /// # Safety
     /// `raw` is a device of `instance`.
-    unsafe fn examine(instance: &ash::Instance, raw: vk::PhysicalDevice) -> Result<Self, String> {
+    pub unsafe fn examine(
+        instance: &ash::Instance,
+        raw: vk::PhysicalDevice,
+    ) -> Result<Self, String> {
         // SAFETY: the caller's promise.
         let (properties, memory, families, extensions) = unsafe {
             (
@@ -114,6 +121,7 @@ impl Device {
         Ok(Self {
             raw,
             queue_family: queue_family as u32,
+            queue_index: 0,
             portability_subset: lists(&extensions, khr::portability_subset::NAME),
             memory,
             largest_allocation: largest.saturating_sub(ALIGNMENT),

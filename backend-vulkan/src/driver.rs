@@ -1,10 +1,11 @@
 //! Loading Vulkan: the loader, and the instance.
 
 use std::ffi::CStr;
+use std::mem::transmute;
 use std::sync::{Arc, OnceLock};
 
 use ash::{ext, khr, vk};
-use hashaccel_core::{Error, Result, ensure, error};
+use hashaccel_core::{Error, Result, ensure, error, foreign};
 
 use crate::error::During;
 use crate::validation::{self, Messages};
@@ -20,6 +21,7 @@ pub struct Driver {
     /// What the validation layer has said, if it is on. The layer holds its address.
     pub messages: Box<Messages>,
     messenger: Option<(ext::debug_utils::Instance, vk::DebugUtilsMessengerEXT)>,
+    is_borrowed: bool,
     _loader: ash::Entry,
 }
 
@@ -31,16 +33,28 @@ impl Driver {
         SHARED.get_or_init(|| Self::load(validation::requested()).map(Arc::new)).clone()
     }
 
+    /// The caller's instance.
+    ///
+    /// # Safety
+    /// The instance came from that loader, and both outlive the result.
+    pub unsafe fn borrow(vulkan: &foreign::Vulkan) -> Result<Self> {
+        let (lookup, raw) = (vulkan.get_instance_proc_addr as usize, vulkan.instance);
+        // SAFETY: the caller's promise.
+        let (instance, _loader) = unsafe {
+            let loader = match transmute::<usize, Option<vk::PFN_vkGetInstanceProcAddr>>(lookup) {
+                Some(get_instance_proc_addr) => {
+                    ash::Entry::from_static_fn(ash::StaticFn { get_instance_proc_addr })
+                }
+                None => system_loader()?,
+            };
+            (ash::Instance::load(loader.static_fn(), vk::Handle::from_raw(raw)), loader)
+        };
+        Ok(Self { instance, messages: Box::default(), messenger: None, is_borrowed: true, _loader })
+    }
+
     /// Makes an instance, with or without the validation layer.
     pub fn load(validate: bool) -> Result<Self> {
-        // SAFETY: the system's loader is trusted, and `_loader` keeps it loaded.
-        let loader = unsafe { ash::Entry::load() }.map_err(|cause| {
-            error!(
-                Unavailable,
-                "the Vulkan loader did not load ({cause}); install it (on Debian and Ubuntu: \
-                 `apt install libvulkan1`), and {INSTALL}"
-            )
-        })?;
+        let loader = system_loader()?;
         // SAFETY: the call takes no arguments.
         let version = unsafe { loader.try_enumerate_instance_version() };
         ensure!(
@@ -51,7 +65,8 @@ impl Driver {
 
         let messages = Box::<Messages>::default();
         let instance = create_instance(&loader, validate.then_some(&messages))?;
-        let mut driver = Self { instance, messages, messenger: None, _loader: loader };
+        let mut driver =
+            Self { instance, messages, messenger: None, is_borrowed: false, _loader: loader };
         if validate {
             let debug = ext::debug_utils::Instance::new(&driver._loader, &driver.instance);
             let info = driver.messages.messenger();
@@ -70,7 +85,9 @@ impl Drop for Driver {
             if let Some((debug, messenger)) = &self.messenger {
                 debug.destroy_debug_utils_messenger(*messenger, None);
             }
-            self.instance.destroy_instance(None);
+            if !self.is_borrowed {
+                self.instance.destroy_instance(None);
+            }
         }
     }
 }
@@ -78,6 +95,17 @@ impl Drop for Driver {
 /// Whether `name` is among `extensions`.
 pub fn lists(extensions: &[vk::ExtensionProperties], name: &CStr) -> bool {
     extensions.iter().any(|extension| extension.extension_name_as_c_str() == Ok(name))
+}
+
+fn system_loader() -> Result<ash::Entry> {
+    // SAFETY: the system's loader is trusted, and the result keeps it loaded.
+    unsafe { ash::Entry::load() }.map_err(|cause| {
+        error!(
+            Unavailable,
+            "the Vulkan loader did not load ({cause}); install it (on Debian and Ubuntu: \
+             `apt install libvulkan1`), and {INSTALL}"
+        )
+    })
 }
 
 fn create_instance(loader: &ash::Entry, validation: Option<&Messages>) -> Result<ash::Instance> {

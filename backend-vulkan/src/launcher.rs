@@ -2,17 +2,23 @@
 
 use std::sync::Arc;
 
-use hashaccel_core::{Address, Description, Handle, Result, Settings, error};
+use ash::vk;
+use hashaccel_core::op::{Api, Op, WrapBuffer};
+use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, ensure, error};
 use hashaccel_gpu::{Launcher, Limits};
 use hashaccel_shaders::Variant;
 
 use crate::context::Context;
 use crate::device::Device;
 use crate::driver::Driver;
+use crate::foreign;
 use crate::kernels::Kernels;
 use crate::memory::Memory;
-use crate::stream::Queue;
+use crate::stream::{Queue, wait_for_earlier_commands};
 use crate::transfer::Staging;
+
+/// Every stream that we make. A larger handle is the caller's `VkCommandBuffer`.
+const OWN_STREAM: Handle = 1;
 
 /// One open device.
 pub struct Vulkan {
@@ -35,7 +41,10 @@ impl Vulkan {
         let device = devices.into_iter().nth(ordinal as usize).ok_or_else(|| {
             error!(Unavailable, "there is no vulkan:{ordinal}; the last is vulkan:{last}")
         })?;
-        let context = Context::new(driver, device)?;
+        Self::on(Context::new(driver, device)?)
+    }
+
+    fn on(context: Arc<Context>) -> Result<Self> {
         Ok(Self {
             queue: Queue::new(context.clone())?,
             memory: Memory::new(context.clone())?,
@@ -45,6 +54,28 @@ impl Vulkan {
         })
     }
 
+    /// Submits one launch or copy, or adds it to the caller's command buffer.
+    pub(crate) fn run(&self, stream: Handle, record: &dyn Fn(vk::CommandBuffer)) -> Result<()> {
+        if stream <= OWN_STREAM {
+            return self.queue.submit(record).map(drop);
+        }
+        let commands = vk::Handle::from_raw(stream);
+        // SAFETY: the caller lets one call at a time record in a buffer that it has lent.
+        unsafe { wait_for_earlier_commands(&self.context, commands) };
+        record(commands);
+        Ok(())
+    }
+
+    fn check_loan(&self, api: Api) -> Result<()> {
+        ensure!(api == Api::VULKAN, Unsupported, "it can borrow only Vulkan's objects");
+        ensure!(
+            self.context.is_borrowed,
+            InvalidArgument,
+            "it is not the caller's VkDevice; wrap the device that the object was made on"
+        );
+        Ok(())
+    }
+
     /// What follows every wait.
     fn settle(&self) -> Result<()> {
         self.memory.collect(&self.queue)?;
@@ -52,18 +83,34 @@ impl Vulkan {
     }
 }
 
-/// Every stream is the one [`Queue`], so their handles carry nothing.
+/// Every stream but the caller's is the one [`Queue`].
 impl Launcher for Vulkan {
     fn describe(ordinal: u32) -> Result<Option<Description>> {
         Ok(Device::all(&*Driver::shared()?)?.get(ordinal as usize).map(Device::description))
     }
 
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
-        settings.values([hashaccel_gpu::LIMITS_SETTING])?;
-        let vulkan = Self::new(Driver::shared()?, ordinal)?;
+        Self::open_with(OpenOptions::new(ordinal, settings.0))
+    }
+
+    fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
+        options.settings.values([hashaccel_gpu::LIMITS_SETTING])?;
+        let vulkan = match options.vulkan() {
+            // SAFETY: only the unsafe `open` of the plugin's table sets these handles.
+            Some(lent) => Self::on(unsafe { foreign::borrow(&lent)? })?,
+            None => Self::new(Driver::shared()?, options.ordinal)?,
+        };
         vulkan.prepare_staging()?;
         let description = vulkan.context.device.description();
         Ok((vulkan, description))
+    }
+
+    unsafe fn ask(op: Op<'_>) -> Result<()> {
+        match op {
+            // SAFETY: the caller's promise.
+            Op::VulkanRequirements(op) => unsafe { foreign::requirements(op) },
+            other => Err(other.unsupported()),
+        }
     }
 
     fn limits(&self) -> Limits {
@@ -79,8 +126,28 @@ impl Launcher for Vulkan {
         self.memory.free(&self.queue, address);
     }
 
+    unsafe fn wrap_buffer(&self, op: &mut WrapBuffer) -> Result<()> {
+        self.check_loan(op.api)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.borrow(op) }
+    }
+
+    fn release_buffer(&self, loan: Handle) {
+        self.memory.release(loan);
+    }
+
     fn create_stream(&self) -> Result<Handle> {
-        Ok(1)
+        Ok(OWN_STREAM)
+    }
+
+    unsafe fn wrap_stream(&self, api: Api, raw: u64) -> Result<Handle> {
+        self.check_loan(api)?;
+        ensure!(raw > OWN_STREAM, InvalidArgument, "the command buffer is null");
+        Ok(raw)
+    }
+
+    unsafe fn is_recording(&self, stream: Handle) -> Result<bool> {
+        Ok(stream > OWN_STREAM)
     }
 
     unsafe fn destroy_stream(&self, _: Handle) {}
@@ -89,8 +156,8 @@ impl Launcher for Vulkan {
         Ok(())
     }
 
-    unsafe fn upload(&self, _: Handle, to: Address, from: &[u8]) -> Result<()> {
-        self.copy_to_device(from, to)
+    unsafe fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {
+        self.copy_to_device(stream, from, to)
     }
 
     unsafe fn download(&self, _: Handle, to: *mut u8, from: Address, bytes: u64) -> Result<()> {
@@ -101,8 +168,8 @@ impl Launcher for Vulkan {
         self.settle()
     }
 
-    unsafe fn zero(&self, _: Handle, at: Address, bytes: u64) -> Result<()> {
-        self.fill_with_zeros(at, bytes)
+    unsafe fn zero(&self, stream: Handle, at: Address, bytes: u64) -> Result<()> {
+        self.fill_with_zeros(stream, at, bytes)
     }
 
     fn prepare(&self, variant: Variant) -> Result<()> {
@@ -111,16 +178,16 @@ impl Launcher for Vulkan {
 
     unsafe fn launch(
         &self,
-        _: Handle,
+        stream: Handle,
         variant: Variant,
         groups: u32,
         parameter: &[u8],
     ) -> Result<()> {
         let pipeline = self.kernels.get(variant)?;
-        // SAFETY: the caller's promise, and the queue hands over a buffer that is being recorded.
+        // SAFETY: the caller's promise, and `run` hands over a buffer that is being recorded.
         let record =
             |commands| unsafe { self.kernels.record(commands, pipeline, groups, parameter) };
-        self.queue.submit(&record).map(drop)
+        self.run(stream, &record)
     }
 
     unsafe fn wait(&self, _: Handle) -> Result<()> {

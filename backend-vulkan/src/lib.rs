@@ -8,6 +8,7 @@ mod context;
 mod device;
 mod driver;
 mod error;
+mod foreign;
 mod kernels;
 mod launcher;
 mod memory;

@@ -9,7 +9,8 @@ use gpu_allocator::vulkan::{
     Allocation, AllocationCreateDesc, AllocationScheme, Allocator, AllocatorCreateDesc,
 };
 use gpu_allocator::{AllocationError, AllocationSizes, MemoryLocation};
-use hashaccel_core::{Address, ErrorKind, Result, ensure, error};
+use hashaccel_core::op::WrapBuffer;
+use hashaccel_core::{Address, ErrorKind, Handle, Result, ensure, error};
 use parking_lot::{Mutex, RwLock};
 
 use crate::context::Context;
@@ -23,6 +24,8 @@ pub const ALIGNMENT: u64 = 64;
 pub struct Memory {
     heap: Arc<Heap>,
     live: RwLock<BTreeMap<Address, Buffer>>,
+    /// The caller's buffers, by their loans. They may overlap.
+    borrowed: RwLock<BTreeMap<Handle, WrapBuffer>>,
     /// Freed buffers, each with the last submission that may use it, oldest first.
     retired: Mutex<VecDeque<(Serial, Buffer)>>,
 }
@@ -70,7 +73,12 @@ impl Memory {
         })
         .map_err(|cause| error!(Unavailable, "Vulkan's memory cannot be managed: {cause}"))?;
         let heap = Heap { allocator: Mutex::new(allocator), used: AtomicU64::new(0), context };
-        Ok(Self { heap: Arc::new(heap), live: Default::default(), retired: Default::default() })
+        Ok(Self {
+            heap: Arc::new(heap),
+            live: Default::default(),
+            borrowed: Default::default(),
+            retired: Default::default(),
+        })
     }
 
     /// Allocates device-local memory. When that runs short, it waits for the pending frees.
@@ -117,6 +125,38 @@ impl Memory {
         Ok(())
     }
 
+    /// Lets copies reach a part of the caller's buffer.
+    ///
+    /// # Safety
+    /// The buffer is of this device, is bound, and has a device address.
+    pub unsafe fn borrow(&self, op: &mut WrapBuffer) -> Result<()> {
+        let (context, buffer) = (&self.heap.context, vk::Handle::from_raw(op.raw));
+        let (offset, bytes) = (op.offset, op.bytes);
+        // SAFETY: the caller's promise.
+        let (room, start) = unsafe {
+            let info = vk::BufferDeviceAddressInfo::default().buffer(buffer);
+            (
+                context.get_buffer_memory_requirements(buffer).size,
+                context.get_buffer_device_address(&info),
+            )
+        };
+        ensure!(
+            offset.checked_add(bytes).is_some_and(|end| end <= room),
+            InvalidArgument,
+            "{bytes} bytes from offset {offset} are not within the VkBuffer, which has at most {room}"
+        );
+        let mut borrowed = self.borrowed.write();
+        op.loan = borrowed.last_key_value().map_or(1, |(last, _)| last + 1);
+        op.address = start + offset;
+        borrowed.insert(op.loan, *op);
+        Ok(())
+    }
+
+    /// Forgets a buffer of the caller's.
+    pub fn release(&self, loan: Handle) {
+        self.borrowed.write().remove(&loan);
+    }
+
     /// Where the `bytes` at `address` lie.
     pub fn locate(&self, address: Address, bytes: u64) -> Result<Place> {
         let live = self.live.read();
@@ -125,8 +165,20 @@ impl Memory {
             (offset.checked_add(bytes)? <= buffer.device_bytes)
                 .then_some(Place { buffer: buffer.raw, offset })
         });
-        place.ok_or_else(|| {
-            error!(InvalidArgument, "the {bytes} bytes at {address:#x} are not in one allocation")
+        let borrowed = || {
+            self.borrowed.read().values().find_map(|part| {
+                let within = address.checked_sub(part.address)?;
+                (within.checked_add(bytes)? <= part.bytes).then(|| Place {
+                    buffer: vk::Handle::from_raw(part.raw),
+                    offset: part.offset + within,
+                })
+            })
+        };
+        place.or_else(borrowed).ok_or_else(|| {
+            error!(
+                InvalidArgument,
+                "the {bytes} bytes at {address:#x} are not in one allocation or wrapped VkBuffer"
+            )
         })
     }
 

@@ -45,8 +45,8 @@ impl Queue {
     /// Takes over the context's queue.
     pub fn new(context: Arc<Context>) -> Result<Self> {
         let family = context.device.queue_family;
-        // SAFETY: the context was made with one queue of this family.
-        let queue = unsafe { context.get_device_queue(family, 0) };
+        // SAFETY: the context was made with this queue.
+        let queue = unsafe { context.get_device_queue(family, context.device.queue_index) };
         let recorder = Recorder { queue, pool: vk::CommandPool::null(), buffers: VecDeque::new() };
         let mut this = Self {
             context,
@@ -184,7 +184,7 @@ impl Drop for Queue {
 ///
 /// # Safety
 /// `commands` is being recorded by this thread.
-unsafe fn wait_for_earlier_commands(device: &ash::Device, commands: vk::CommandBuffer) {
+pub unsafe fn wait_for_earlier_commands(device: &ash::Device, commands: vk::CommandBuffer) {
     use vk::AccessFlags as Access;
     let stages = vk::PipelineStageFlags::COMPUTE_SHADER | vk::PipelineStageFlags::TRANSFER;
     let writes = Access::SHADER_WRITE | Access::TRANSFER_WRITE;

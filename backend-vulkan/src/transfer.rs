@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 
 use ash::vk;
-use hashaccel_core::{Address, Result, error};
+use hashaccel_core::{Address, Handle, Result, error};
 use parking_lot::Mutex;
 
 use crate::launcher::Vulkan;
@@ -34,14 +34,19 @@ struct Lease<'a> {
 
 impl Vulkan {
     /// Queues a copy of `host`, which has been read on return.
-    pub(crate) fn copy_to_device(&self, host: &[u8], device: Address) -> Result<()> {
+    pub(crate) fn copy_to_device(
+        &self,
+        stream: Handle,
+        host: &[u8],
+        device: Address,
+    ) -> Result<()> {
         let to = self.memory.locate(device, host.len() as u64)?;
         if host.len() <= INLINE_BYTES && (host.len() as u64 | to.offset).is_multiple_of(4) {
             // SAFETY: the range is inside the buffer, short enough, and made of whole words.
             let record = |commands| unsafe {
                 self.context.cmd_update_buffer(commands, to.buffer, to.offset, host);
             };
-            return self.queue.submit(&record).map(drop);
+            return self.run(stream, &record);
         }
         for (index, piece) in host.chunks(PIECE_BYTES).enumerate() {
             let mut lease = self.lease()?;
@@ -80,12 +85,17 @@ impl Vulkan {
     }
 
     /// Queues the zeroing of whole words.
-    pub(crate) fn fill_with_zeros(&self, device: Address, bytes: u64) -> Result<()> {
+    pub(crate) fn fill_with_zeros(
+        &self,
+        stream: Handle,
+        device: Address,
+        bytes: u64,
+    ) -> Result<()> {
         let to = self.memory.locate(device, bytes)?;
         for start in (0..bytes).step_by(ZERO_BYTES as usize) {
             let length = ZERO_BYTES.min(bytes - start);
             // SAFETY: the range is inside the buffer, and made of whole words.
-            self.queue.submit(&|commands| unsafe {
+            self.run(stream, &|commands| unsafe {
                 self.context.cmd_fill_buffer(commands, to.buffer, to.offset + start, length, 0);
             })?;
         }

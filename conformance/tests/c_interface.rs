@@ -18,7 +18,8 @@ const PROGRAMS: [&str; 5] = [
 ];
 
 /// Programs that bring their own objects, each with the one device that it runs on.
-const INTEROP: [(&str, &str); 1] = [("tests/cuda.c", "cuda")];
+const INTEROP: [(&str, &str); 3] =
+    [("tests/cuda.c", "cuda"), ("tests/vulkan.c", "vulkan"), ("examples/vulkan.c", "vulkan")];
 
 fn ffi() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../ffi")
@@ -55,7 +56,7 @@ fn compile(compiler: &str, source: &str, folder: &Path, libraries: &Path) -> Out
         "-ldl",
         "-o",
     ]);
-    run(command.arg(&program), true)?;
+    run(command.arg(&program).args(source.ends_with("vulkan.c").then_some("-lvulkan")), true)?;
     // Cargo makes no file with the library's soname.
     let (name, library) = (folder.join("libhashaccel.so.1"), libraries.join(library("hashaccel")));
     std::os::unix::fs::symlink(library, name).unwrap();

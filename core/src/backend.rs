@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::foreign::Allocator;
+use crate::foreign::{Allocator, Vulkan};
 use crate::op::Op;
 use crate::{Result, Text, ensure, error};
 
@@ -52,6 +52,14 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// # Safety
     /// The stream is alive.
     unsafe fn wait(&self, stream: Handle) -> Result<()>;
+
+    /// Answers an operation that needs no open device.
+    ///
+    /// # Safety
+    /// The operation keeps the rules in its documentation.
+    unsafe fn ask(op: Op<'_>) -> Result<()> {
+        Err(op.unsupported())
+    }
 }
 
 /// Which device to open, and how.
@@ -63,6 +71,7 @@ pub struct OpenOptions<'a> {
     /// The rest of its name.
     pub settings: Settings<'a>,
     pub(crate) allocator: Option<Allocator>,
+    pub(crate) vulkan: Option<Vulkan>,
 }
 
 impl<'a> OpenOptions<'a> {
@@ -74,6 +83,11 @@ impl<'a> OpenOptions<'a> {
     /// Where all device memory is to come from. Only the backend `cuda` is given one.
     pub fn allocator(&self) -> Option<Allocator> {
         self.allocator
+    }
+
+    /// The device to use in place of the ordinal's. Only the backend `vulkan` is given one.
+    pub fn vulkan(&self) -> Option<Vulkan> {
+        self.vulkan
     }
 }
 

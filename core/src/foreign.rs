@@ -26,3 +26,23 @@ unsafe impl Pod for Allocator {}
 unsafe impl Send for Allocator {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Allocator {}
+
+/// A caller's Vulkan handles and pointers, as numbers.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Vulkan {
+    /// Its `vkGetInstanceProcAddr`, or zero for that of the system's loader.
+    pub get_instance_proc_addr: u64,
+    /// The `VkInstance`, made for Vulkan 1.2 or later.
+    pub instance: u64,
+    /// The `VkPhysicalDevice`.
+    pub physical_device: u64,
+    /// The `VkDevice`.
+    pub device: u64,
+    /// The `VkDeviceCreateInfo` that it was made with, which is read only while opening.
+    pub create_info: u64,
+    /// The family of the queue to use.
+    pub queue_family: u32,
+    /// The queue's index in it.
+    pub queue_index: u32,
+}

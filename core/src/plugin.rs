@@ -10,7 +10,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::foreign::Allocator;
+use crate::foreign::{Allocator, Vulkan};
 use crate::{
     Address, Backend, Description, Handle, OpenOptions, Result, Text, ensure, error, op, sized,
 };
@@ -39,6 +39,8 @@ pub struct Open {
     pub settings: Text<256>,
     /// [`OpenOptions::allocator`], or all zero.
     pub allocator: Allocator,
+    /// [`OpenOptions::vulkan`], or all zero.
+    pub vulkan: Vulkan,
 }
 
 impl Default for Open {
@@ -85,6 +87,8 @@ pub struct PluginTable {
     ) -> i32,
     /// [`Backend::wait`].
     pub wait: unsafe extern "C" fn(device: *mut c_void, stream: Handle, *mut Message) -> i32,
+    /// [`Backend::ask`].
+    pub ask: unsafe extern "C" fn(code: u32, op: *mut c_void, *mut Message) -> i32,
 }
 
 // SAFETY: `name` points to constant text, and the rest are functions.
@@ -148,6 +152,7 @@ impl PluginTable {
             free: Device::<B, C>::free,
             submit: Device::<B, C>::submit,
             wait: Device::<B, C>::wait,
+            ask: Device::<B, C>::ask,
         }
     }
 }
@@ -200,6 +205,7 @@ impl<B: Backend, C: Catch> Device<B, C> {
             let ordinal = u32::try_from(open.ordinal).unwrap_or(u32::MAX);
             let (backend, description) = B::open(OpenOptions {
                 allocator: open.allocator.allocate.map(|_| open.allocator),
+                vulkan: (open.vulkan.device != 0).then_some(open.vulkan),
                 ..OpenOptions::new(ordinal, open.settings.as_str())
             })?;
             sized::write(out, &description, "description")?;
@@ -252,6 +258,14 @@ impl<B: Backend, C: Catch> Device<B, C> {
             let submit =
                 |backend: &B| op::dispatch(code, op.cast(), &mut |op| backend.submit(stream, op));
             status(Self::with(device, submit), text)
+        }
+    }
+
+    unsafe extern "C" fn ask(code: u32, op: *mut c_void, text: *mut Message) -> i32 {
+        // SAFETY: the caller keeps the rules of `Backend::ask`.
+        unsafe {
+            let ask = || op::dispatch(code, op.cast(), &mut |op| B::ask(op));
+            status(Self::caught(ask, || ()), text)
         }
     }
 

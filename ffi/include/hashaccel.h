@@ -758,6 +758,47 @@ typedef struct hashaccel_slot_outputs {
   uint32_t reserved;
 } hashaccel_slot_outputs;
 
+// Any function of Vulkan's, as a PFN_vkVoidFunction.
+typedef void (*hashaccel_vulkan_function)(void);
+
+// The caller's Vulkan handles.
+typedef struct hashaccel_vulkan_device {
+  // The size of this struct.
+  uint64_t size;
+  // The instance's vkGetInstanceProcAddr, or NULL for that of the system's loader.
+  hashaccel_vulkan_function get_instance_proc_addr;
+  // A VkInstance made for Vulkan 1.2 or later.
+  void *instance;
+  // One of its VkPhysicalDevices.
+  void *physical_device;
+  // The VkDevice.
+  void *device;
+  // The VkDeviceCreateInfo that it was made with. It is read only during the call.
+  const void *create_info;
+  // The family of the queue to share, which must compute.
+  uint32_t queue_family;
+  // The queue's index in that family.
+  uint32_t queue_index;
+} hashaccel_vulkan_device;
+
+// What a VkDevice must be made with. The names live for ever.
+typedef struct hashaccel_vulkan_requirements {
+  // The size of this struct.
+  uint64_t size;
+  // The features to enable, by their names in the specification.
+  const char *const *features;
+  // The device extensions to enable.
+  const char *const *extensions;
+  // The length of `features`.
+  uint32_t feature_count;
+  // The length of `extensions`.
+  uint32_t extension_count;
+  // The least apiVersion of the instance.
+  uint32_t api_version;
+  // The family of queues that suits best. Any that computes will do.
+  uint32_t queue_family;
+} hashaccel_vulkan_requirements;
+
 // The call succeeded.
 #define HASHACCEL_OK 0
 
@@ -1101,6 +1142,38 @@ hashaccel_status hashaccel_reserve_slots(const struct hashaccel_stream *stream,
                                          const struct hashaccel_buckets *buckets,
                                          const struct hashaccel_slot_requests *requests,
                                          const struct hashaccel_slot_outputs *outputs);
+
+// Says what to make a VkDevice with, or why the physical device will not do. `vulkan` needs only
+// its instance and physical device.
+//
+// Unless `features` is NULL, this also turns the features on in it. It is a VkPhysicalDeviceFeatures2
+// whose chain has a VkPhysicalDeviceVulkan12Features, or the structs that that replaces.
+hashaccel_status hashaccel_vulkan_get_requirements(const struct hashaccel_vulkan_device *vulkan,
+                                                   void *features,
+                                                   struct hashaccel_vulkan_requirements *requirements);
+
+// Works on the caller's VkDevice, which must outlive the result and all that is made on it. Any call
+// on those may submit to the queue, so no other thread may use the queue meanwhile.
+hashaccel_status hashaccel_device_wrap_vulkan(const struct hashaccel_vulkan_device *vulkan,
+                                              struct hashaccel_device **device);
+
+// Borrows a VkCommandBuffer of a wrapped device. Calls on buffers are then recorded in it, outside
+// any render pass, and those that would wait are refused. Waiting for the result, or reading a buffer
+// on it, follows all that has been submitted to the queue.
+//
+// The result and the calls' buffers must outlive every run: see docs/interop.md, also for barriers.
+hashaccel_status hashaccel_stream_wrap_vulkan(const struct hashaccel_device *device,
+                                              void *command_buffer,
+                                              struct hashaccel_stream **stream);
+
+// Borrows a part of a bound VkBuffer of a wrapped device. Its size must be a multiple of 4, and its
+// usage include SHADER_DEVICE_ADDRESS, STORAGE_BUFFER, TRANSFER_SRC and TRANSFER_DST. It must outlive
+// the work on it.
+hashaccel_status hashaccel_buffer_wrap_vulkan(const struct hashaccel_stream *stream,
+                                              void *vk_buffer,
+                                              uint64_t offset,
+                                              uint64_t bytes,
+                                              struct hashaccel_buffer **buffer);
 
 #ifdef __cplusplus
 }  // extern "C"

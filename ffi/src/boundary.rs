@@ -123,8 +123,11 @@ pub unsafe fn write<T: Plain>(pointer: *mut T, value: &T, name: &str) -> Result<
 }
 
 /// Catches the size of a pointer given for the size of a struct, which would drop its fields unseen.
-unsafe fn check_size<T: Plain>(pointer: *const T, name: &str) -> Result<()> {
-    // SAFETY: both callers require null, or 8 readable bytes.
+///
+/// # Safety
+/// `pointer` is null, or readable for 8 bytes.
+pub unsafe fn check_size<T: Plain>(pointer: *const T, name: &str) -> Result<()> {
+    // SAFETY: the caller's promise.
     let size = unsafe { sized::stated_size(pointer, name)? } as u64;
     ensure!(
         size >= T::FIRST_SIZE,

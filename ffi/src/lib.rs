@@ -13,6 +13,7 @@ mod interop;
 mod mask;
 mod plan;
 mod table;
+mod vulkan;
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("the C interface's structs are laid out for 64-bit pointers");

@@ -210,6 +210,11 @@ static void borrowed_memory_is_used_in_place(const Device& device) {
   const auto second = reinterpret_cast<uint32_t*>(owner.address() + 4);
   Buffer<uint32_t>::wrap(device, second, 2).write(1, Words{9}.data(), 1);
   HOLDS(owner.to_vector() == Words{1, 2, 9});
+  const auto none = detail::sized<hashaccel_vulkan_device>();
+  THROWS(HASHACCEL_INVALID_ARGUMENT, "instance is null", vulkan_requirements(none));
+  THROWS(HASHACCEL_INVALID_ARGUMENT, "instance is null", Device::wrap_vulkan(none));
+  THROWS(HASHACCEL_INVALID_ARGUMENT, "VkBuffer is null",
+         Buffer<int>::wrap_vulkan(device, nullptr, 0, 1));
   if (device.info().name.rfind("cuda", 0) == 0) return Stream::wrap_cuda(device, nullptr).wait();
   THROWS(HASHACCEL_UNSUPPORTED, device.info().name.c_str(), Stream::wrap_cuda(device, nullptr));
 }

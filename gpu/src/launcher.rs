@@ -1,6 +1,6 @@
 //! The interface between the passes and a GPU's driver.
 
-use hashaccel_core::op::Api;
+use hashaccel_core::op::{Api, Op, WrapBuffer};
 use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, error};
 use hashaccel_shaders::Variant;
 
@@ -67,6 +67,14 @@ pub trait Launcher: Send + Sync + 'static {
         Self::open(options.ordinal, options.settings)
     }
 
+    /// As [`Backend::ask`](hashaccel_core::Backend::ask).
+    unsafe fn ask(op: Op<'_>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        Err(op.unsupported())
+    }
+
     /// What the device can do in one launch.
     fn limits(&self) -> Limits;
 
@@ -76,6 +84,14 @@ pub trait Launcher: Send + Sync + 'static {
 
     /// Frees an allocation once the work queued so far, on any stream, is done. It does not wait.
     unsafe fn free(&self, address: Address);
+
+    /// Borrows a caller's buffer.
+    unsafe fn wrap_buffer(&self, op: &mut WrapBuffer) -> Result<()> {
+        Err(Op::WrapBuffer(op).unsupported())
+    }
+
+    /// Ends such a loan.
+    fn release_buffer(&self, _loan: Handle) {}
 
     /// Makes a stream, whose handle is not zero.
     fn create_stream(&self) -> Result<Handle>;

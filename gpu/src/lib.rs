@@ -88,6 +88,11 @@ impl<L: Launcher> Backend for Gpu<L> {
         // SAFETY: the caller's promise.
         unsafe { self.stream(stream) }.wait()
     }
+
+    unsafe fn ask(op: Op<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { L::ask(op) }
+    }
 }
 
 fn with_small_variant(description: Description) -> Description {
@@ -106,6 +111,8 @@ unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
             Op::WrapStream(op) => op.stream = into_handle(Stream::wrap(&stream.device, op)?),
             Op::StreamStatus(op) => op.is_recording = stream.is_recording()?.into(),
             Op::DestroyStream(op) => take::<Arc<Stream>>(op.stream).retire()?,
+            Op::WrapBuffer(op) => stream.device.launcher.wrap_buffer(op)?,
+            Op::ReleaseBuffer(op) => stream.device.launcher.release_buffer(op.loan),
             Op::Upload(op) => {
                 let bytes = std::slice::from_raw_parts(op.host as *const u8, op.bytes as usize);
                 stream.upload(op.device, bytes)?;

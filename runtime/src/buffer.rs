@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
+use hashaccel_core::op::{Api, WrapBuffer};
 use hashaccel_core::{Result, ensure, error};
 
 use crate::array::{RawArray, zeroed_vec};
@@ -83,6 +84,33 @@ impl<T: Element> Buffer<T> {
         );
         let memory =
             Allocation { driver: stream.driver().clone(), address, bytes, owner: Owner::Caller };
+        Ok(Self { memory, stream, len, element: PhantomData })
+    }
+
+    /// Borrows `len` elements of the caller's `VkBuffer`, from the byte at `offset` on.
+    ///
+    /// # Safety
+    /// As for [`from_address`](Self::from_address). The buffer is of the device, and is bound. Its size
+    /// is a multiple of 4 that covers the elements, and its usage includes `SHADER_DEVICE_ADDRESS`,
+    /// `STORAGE_BUFFER`, `TRANSFER_SRC` and `TRANSFER_DST`.
+    pub unsafe fn from_vulkan(
+        stream: &impl AsRef<Stream>,
+        buffer: u64,
+        offset: u64,
+        len: usize,
+    ) -> Result<Self> {
+        ensure!(buffer != 0, InvalidArgument, "the VkBuffer is null");
+        let (stream, bytes) = (stream.as_ref().clone(), Self::bytes_of(len)?);
+        let wrap =
+            WrapBuffer { api: Api::VULKAN, raw: buffer, offset, bytes, ..Default::default() };
+        // SAFETY: the caller's promise.
+        let WrapBuffer { address, loan, .. } = unsafe { stream.submit(wrap)? };
+        let memory = Allocation {
+            driver: stream.driver().clone(),
+            address,
+            bytes,
+            owner: Owner::Lender(loan),
+        };
         Ok(Self { memory, stream, len, element: PhantomData })
     }
 
@@ -202,7 +230,7 @@ pub fn read(stream: &Stream, from: RawArray<'_>, to: &mut [u8]) -> Result<()> {
     check_copy(stream, &from, to)?;
     if !to.is_empty() {
         // SAFETY: the ends are of one size, as just checked.
-        unsafe { stream.download(to.as_mut_ptr(), from.address, from.bytes)? };
+        unsafe { stream.read(to.as_mut_ptr(), from.address, from.bytes)? };
     }
     stream.wait()
 }

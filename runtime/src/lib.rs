@@ -37,7 +37,9 @@ pub use attention::{
     PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place, merge_into,
 };
 pub use buffer::{Buffer, Slice, SliceMut};
-pub use device::{Allocator, Backends, Device, DeviceKind, Listing, devices};
+pub use device::{
+    Allocator, Backends, Device, DeviceKind, Listing, VulkanDevice, VulkanRequirements, devices,
+};
 pub use half::{bf16, f16};
 pub use hashaccel_core::{DType, Error, ErrorKind, Result};
 pub use stream::Stream;

@@ -123,6 +123,14 @@ class Buffer {
                                            reinterpret_cast<uintptr_t>(elements), bytes(size)),
             size};
   }
+  // Borrows the elements of a VkBuffer, from the byte at `offset` on.
+  static Buffer wrap_vulkan(const StreamRef& on, void* vk_buffer, uint64_t offset,
+                            std::size_t size) {
+    return {on,
+            detail::make<hashaccel_buffer>(hashaccel_buffer_wrap_vulkan, on.stream(), vk_buffer,
+                                           offset, bytes(size)),
+            size};
+  }
 
   void write(std::size_t start, const T* host, std::size_t count) {
     const auto part = Span<T>(*this).subspan(start, count).array();

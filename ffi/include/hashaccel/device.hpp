@@ -101,6 +101,15 @@ inline std::vector<DeviceInfo> devices() {
   return all;
 }
 
+// What to make a VkDevice with. It turns those features on in a VkPhysicalDeviceFeatures2, if
+// given.
+inline hashaccel_vulkan_requirements vulkan_requirements(const hashaccel_vulkan_device& vulkan,
+                                                         void* features = nullptr) {
+  auto requirements = detail::sized<hashaccel_vulkan_requirements>();
+  check(hashaccel_vulkan_get_requirements(&vulkan, features, &requirements));
+  return requirements;
+}
+
 // An open device, and its default stream.
 class Device : public StreamRef {
  public:
@@ -115,6 +124,10 @@ class Device : public StreamRef {
   Device(const std::string& name, const hashaccel_allocator& allocator)
       : Device(detail::make<hashaccel_device>(hashaccel_device_open_with_allocator, name.c_str(),
                                               &allocator)) {}
+  // Works on the caller's VkDevice.
+  static Device wrap_vulkan(const hashaccel_vulkan_device& vulkan) {
+    return Device(detail::make<hashaccel_device>(hashaccel_device_wrap_vulkan, &vulkan));
+  }
   Device(Device&&) = default;
   Device& operator=(Device&&) = default;
 
@@ -141,6 +154,11 @@ class Stream : public StreamRef {
   static Stream wrap_cuda(const Device& device, void* cu_stream) {
     return Stream(
         detail::make<hashaccel_stream>(hashaccel_stream_wrap_cuda, device.get(), cu_stream));
+  }
+  // Records calls in a VkCommandBuffer.
+  static Stream wrap_vulkan(const Device& device, void* command_buffer) {
+    return Stream(
+        detail::make<hashaccel_stream>(hashaccel_stream_wrap_vulkan, device.get(), command_buffer));
   }
   Stream(Stream&&) = default;
   Stream& operator=(Stream&&) = default;

@@ -423,6 +423,33 @@ class slot_outputs(ctypes.Structure):
     )
 
 
+class vulkan_device(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("get_instance_proc_addr", ctypes.c_void_p),
+        ("instance", ctypes.c_void_p),
+        ("physical_device", ctypes.c_void_p),
+        ("device", ctypes.c_void_p),
+        ("create_info", ctypes.c_void_p),
+        ("queue_family", ctypes.c_uint32),
+        ("queue_index", ctypes.c_uint32),
+    )
+
+
+class vulkan_requirements(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("features", ctypes.c_void_p),
+        ("extensions", ctypes.c_void_p),
+        ("feature_count", ctypes.c_uint32),
+        ("extension_count", ctypes.c_uint32),
+        ("api_version", ctypes.c_uint32),
+        ("queue_family", ctypes.c_uint32),
+    )
+
+
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "host_array": (array, ctypes.c_void_p, ctypes.c_uint64,),
     "buffer_array": (array, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64,),
@@ -479,4 +506,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "matches_write": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p,),
     "matches_destroy": (None, ctypes.c_void_p,),
     "reserve_slots": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
+    "vulkan_get_requirements": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
+    "device_wrap_vulkan": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p,),
+    "stream_wrap_vulkan": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
+    "buffer_wrap_vulkan": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_void_p,),
 }

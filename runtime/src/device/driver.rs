@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
-use hashaccel_core::op::Operation;
+use hashaccel_core::op::{Operation, ReleaseBuffer};
 use hashaccel_core::plugin::{Message, Open, PluginTable};
 use hashaccel_core::{Address, Description, DeviceClass, Error, ErrorKind, Handle, Result, error};
 
@@ -28,6 +28,15 @@ impl Plugin {
         // SAFETY: both pointers are writable, and the description is headed by its size.
         checked(|text| unsafe { (self.table.describe)(ordinal, &mut description, text) })?;
         Ok((description.class.0 != 0).then_some(description))
+    }
+
+    /// # Safety
+    /// As for `Backend::ask`.
+    pub unsafe fn ask<O: Operation>(&self, mut op: O) -> Result<O> {
+        let at = (&raw mut op).cast();
+        // SAFETY: the caller's promise.
+        checked(|text| unsafe { (self.table.ask)(O::CODE, at, text) })?;
+        Ok(op)
     }
 }
 
@@ -132,6 +141,8 @@ pub struct Allocation {
 pub enum Owner {
     Backend,
     Caller,
+    /// The caller, by a loan that the backend knows of.
+    Lender(Handle),
 }
 
 impl Allocation {
@@ -152,6 +163,10 @@ impl Drop for Allocation {
             // SAFETY: the address came from this device, and is freed once.
             Owner::Backend => unsafe { (driver.plugin.table.free)(driver.device, self.address) },
             Owner::Caller => {}
+            Owner::Lender(loan) => {
+                // SAFETY: the loan came from this device, and ends once.
+                let _ = unsafe { driver.submit(0, ReleaseBuffer { loan, ..Default::default() }) };
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ mod backends;
 pub(crate) mod driver;
 mod known_answer;
 mod loader;
+mod vulkan;
 
 use std::fmt;
 use std::path::Path;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub use allocator::Allocator;
 pub use backends::{Backends, Listing};
 use hashaccel_core::{DeviceClass, Error, Result};
+pub use vulkan::{VulkanDevice, VulkanRequirements};
 
 use self::driver::Driver;
 use crate::Stream;

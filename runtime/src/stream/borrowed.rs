@@ -33,6 +33,26 @@ impl Stream {
         Ok(Self { queue: Arc::new(queue) })
     }
 
+    /// Borrows a `VkCommandBuffer`, in which calls on buffers are then recorded. Calls that would wait
+    /// are refused. [`wait`](Self::wait), and reading a buffer, follow all that has been submitted to
+    /// the device's queue. `docs/interop.md` has the rules.
+    ///
+    /// # Safety
+    /// - The device came from [`Device::from_vulkan`], and the command buffer is for its queue's family.
+    /// - During each call that records, the command buffer is recording outside a render pass, and no
+    ///   other thread uses it or its pool.
+    /// - The result, and the buffers of the recorded calls, outlive every run.
+    /// - A run on another queue is ordered with other work on its tables, plans and buffers, and with
+    ///   other runs. What a recorded call makes is not used elsewhere before a run.
+    pub unsafe fn from_vulkan(device: &Device, command_buffer: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let mut queue = unsafe { borrow(device, Api::VULKAN, command_buffer)? };
+        queue.waits_on = 0;
+        // SAFETY: the queue is new.
+        unsafe { queue.clear_faults()? };
+        Ok(Self { queue: Arc::new(queue) })
+    }
+
     /// Whether work is only noted now, for the caller to run later.
     pub(crate) fn is_recording(&self) -> Result<bool> {
         // SAFETY: the operation has no inputs.

@@ -27,6 +27,8 @@ pub struct Stream {
 pub(crate) struct Queue {
     pub driver: Arc<Driver>,
     handle: Handle,
+    /// Where it waits and reads: `handle`, or the default stream if that is a command buffer.
+    waits_on: Handle,
     /// Where queued calls raise their faults.
     faults: Allocation,
     /// Whether any such call was queued since `faults` was last read.
@@ -43,16 +45,33 @@ impl Queue {
     /// Takes ownership of a stream's handle.
     pub fn new(driver: Arc<Driver>, handle: Handle) -> Result<Arc<Self>> {
         let queue = Arc::new(Self::unzeroed(driver, handle)?);
-        // SAFETY: the word is the queue's own.
-        unsafe { Stream { queue: queue.clone() }.zero(queue.faults.address, 4)? };
+        // SAFETY: the queue is new.
+        unsafe { queue.clear_faults()? };
         Ok(queue)
     }
 
-    /// The same, but for setting `faults`.
+    /// # Safety
+    /// No call that raises faults is being submitted.
+    unsafe fn clear_faults(&self) -> Result<()> {
+        let zero = Zero { device: self.faults.address, bytes: 4, ..Default::default() };
+        // SAFETY: the word and the stream are the queue's own.
+        unsafe { self.driver.submit(self.waits_on, zero) }.map(drop)
+    }
+
+    /// Takes a handle as [`new`](Self::new) does, without setting `faults`.
     fn unzeroed(driver: Arc<Driver>, handle: Handle) -> Result<Self> {
         let faults = Allocation::new(&driver, 4).inspect_err(|_| destroy(&driver, handle))?;
         let (may_have_faults, submitting, packing) = Default::default();
-        Ok(Self { driver, handle, faults, may_have_faults, submitting, packing, kept: None })
+        Ok(Self {
+            driver,
+            handle,
+            waits_on: handle,
+            faults,
+            may_have_faults,
+            submitting,
+            packing,
+            kept: None,
+        })
     }
 }
 
@@ -95,7 +114,7 @@ impl Stream {
         let faults = unsafe { self.read_word(queue.faults.address)? };
         if faults != 0 {
             // SAFETY: as above.
-            unsafe { self.zero(queue.faults.address, 4)? };
+            unsafe { queue.clear_faults()? };
         }
         queue.may_have_faults.store(false, SeqCst);
         report(faults)
@@ -104,7 +123,7 @@ impl Stream {
     /// Waits, and leaves faults for a later [`wait`](Self::wait).
     pub(crate) fn finish(&self) -> Result<()> {
         // SAFETY: the queue owns the stream.
-        unsafe { self.driver().wait(self.queue.handle) }
+        unsafe { self.driver().wait(self.queue.waits_on) }
     }
 
     pub(crate) fn packing(&self) -> MutexGuard<'_, Option<Allocation>> {
@@ -151,9 +170,29 @@ impl Stream {
     /// # Safety
     /// Both ends span `bytes`, and `host` may be written.
     pub(crate) unsafe fn download(&self, host: *mut u8, device: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.download_on(self.queue.handle, host, device, bytes) }
+    }
+
+    /// The same for a read that is no part of a call. It follows only what a command buffer has run.
+    ///
+    /// # Safety
+    /// As for [`download`](Self::download).
+    pub(crate) unsafe fn read(&self, host: *mut u8, device: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.download_on(self.queue.waits_on, host, device, bytes) }
+    }
+
+    unsafe fn download_on(
+        &self,
+        stream: Handle,
+        host: *mut u8,
+        device: Address,
+        bytes: u64,
+    ) -> Result<()> {
         let download = Download { host: host as u64, device, bytes, ..Default::default() };
         // SAFETY: the caller's promise.
-        unsafe { self.submit(download) }.map(drop)
+        unsafe { self.driver().submit(stream, download) }.map(drop)
     }
 
     /// # Safety
@@ -161,7 +200,7 @@ impl Stream {
     pub(crate) unsafe fn read_word(&self, device: Address) -> Result<u32> {
         let mut word = 0u32;
         // SAFETY: the caller's promise, and `word` outlives the download.
-        unsafe { self.download((&raw mut word).cast(), device, 4)? };
+        unsafe { self.read((&raw mut word).cast(), device, 4)? };
         Ok(word)
     }
 }
