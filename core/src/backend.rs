@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::foreign::{Allocator, Vulkan};
 use crate::op::Op;
 use crate::{Result, Text, ensure, error};
 
@@ -51,6 +52,14 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// # Safety
     /// The stream is alive.
     unsafe fn wait(&self, stream: Handle) -> Result<()>;
+
+    /// Answers an operation that needs no open device.
+    ///
+    /// # Safety
+    /// The operation keeps the rules in its documentation.
+    unsafe fn ask(op: Op<'_>) -> Result<()> {
+        Err(op.unsupported())
+    }
 }
 
 /// Which device to open, and how.
@@ -61,12 +70,24 @@ pub struct OpenOptions<'a> {
     pub ordinal: u32,
     /// The rest of its name.
     pub settings: Settings<'a>,
+    pub(crate) allocator: Option<Allocator>,
+    pub(crate) vulkan: Option<Vulkan>,
 }
 
 impl<'a> OpenOptions<'a> {
     /// These, and the defaults for the rest.
     pub fn new(ordinal: u32, settings: &'a str) -> Self {
-        Self { ordinal, settings: Settings(settings) }
+        Self { ordinal, settings: Settings(settings), ..Self::default() }
+    }
+
+    /// Where all device memory is to come from. Only the backend `cuda` is given one.
+    pub fn allocator(&self) -> Option<Allocator> {
+        self.allocator
+    }
+
+    /// The device to use in place of the ordinal's. Only the backend `vulkan` is given one.
+    pub fn vulkan(&self) -> Option<Vulkan> {
+        self.vulkan
     }
 }
 

@@ -10,6 +10,7 @@ use core::ffi::{CStr, c_char, c_void};
 use core::marker::PhantomData;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::foreign::{Allocator, Vulkan};
 use crate::{
     Address, Backend, Description, Handle, OpenOptions, Result, Text, ensure, error, op, sized,
 };
@@ -36,6 +37,17 @@ pub struct Open {
     pub ordinal: u64,
     /// Its [`Settings`](crate::Settings).
     pub settings: Text<256>,
+    /// [`OpenOptions::allocator`], or all zero.
+    pub allocator: Allocator,
+    /// [`OpenOptions::vulkan`], or all zero.
+    pub vulkan: Vulkan,
+}
+
+impl Default for Open {
+    /// All zero, but for the size.
+    fn default() -> Self {
+        Self { size: size_of::<Self>() as u64, ..bytemuck::Zeroable::zeroed() }
+    }
 }
 
 /// The methods of [`Backend`]. A `device` is what `open` gave.
@@ -75,6 +87,8 @@ pub struct PluginTable {
     ) -> i32,
     /// [`Backend::wait`].
     pub wait: unsafe extern "C" fn(device: *mut c_void, stream: Handle, *mut Message) -> i32,
+    /// [`Backend::ask`].
+    pub ask: unsafe extern "C" fn(code: u32, op: *mut c_void, *mut Message) -> i32,
 }
 
 // SAFETY: `name` points to constant text, and the rest are functions.
@@ -138,6 +152,7 @@ impl PluginTable {
             free: Device::<B, C>::free,
             submit: Device::<B, C>::submit,
             wait: Device::<B, C>::wait,
+            ask: Device::<B, C>::ask,
         }
     }
 }
@@ -188,8 +203,11 @@ impl<B: Backend, C: Catch> Device<B, C> {
         let open = || unsafe {
             let open = sized::read(open, "open")?;
             let ordinal = u32::try_from(open.ordinal).unwrap_or(u32::MAX);
-            let (backend, description) =
-                B::open(OpenOptions::new(ordinal, open.settings.as_str()))?;
+            let (backend, description) = B::open(OpenOptions {
+                allocator: open.allocator.allocate.map(|_| open.allocator),
+                vulkan: (open.vulkan.device != 0).then_some(open.vulkan),
+                ..OpenOptions::new(ordinal, open.settings.as_str())
+            })?;
             sized::write(out, &description, "description")?;
             let this = Self { backend, panicked: AtomicBool::new(false), catch: PhantomData };
             device.write(Box::into_raw(Box::new(this)).cast());
@@ -240,6 +258,14 @@ impl<B: Backend, C: Catch> Device<B, C> {
             let submit =
                 |backend: &B| op::dispatch(code, op.cast(), &mut |op| backend.submit(stream, op));
             status(Self::with(device, submit), text)
+        }
+    }
+
+    unsafe extern "C" fn ask(code: u32, op: *mut c_void, text: *mut Message) -> i32 {
+        // SAFETY: the caller keeps the rules of `Backend::ask`.
+        unsafe {
+            let ask = || op::dispatch(code, op.cast(), &mut |op| B::ask(op));
+            status(Self::caught(ask, || ()), text)
         }
     }
 

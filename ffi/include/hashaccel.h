@@ -428,6 +428,26 @@ typedef struct hashaccel_device_info {
   uint32_t reserved;
 } hashaccel_device_info;
 
+// Gives the address of `bytes` of device memory, at a multiple of 64, or 0 if memory is short.
+// No work that is still queued, on any stream, may use them.
+typedef uint64_t (*hashaccel_allocate_function)(void *context, uint64_t bytes);
+
+// Takes an allocation back. All work on it is done.
+typedef void (*hashaccel_deallocate_function)(void *context, uint64_t address, uint64_t bytes);
+
+// A source of a CUDA device's memory. Its functions are called from within calls on the device,
+// on any thread, with the device's primary context current. They must not call this library.
+typedef struct hashaccel_allocator {
+  // The size of this struct.
+  uint64_t size;
+  // Their first argument. It must be valid until the device and all made on it are destroyed.
+  void *context;
+  // Required.
+  hashaccel_allocate_function allocate;
+  // Required.
+  hashaccel_deallocate_function deallocate;
+} hashaccel_allocator;
+
 // The sizes of the calls that a plan is for, and the room that it keeps for updates.
 //
 // With any of the max_ fields, there is room for lengths, offsets and packing in every batch entry. For
@@ -738,6 +758,47 @@ typedef struct hashaccel_slot_outputs {
   uint32_t reserved;
 } hashaccel_slot_outputs;
 
+// Any function of Vulkan's, as a PFN_vkVoidFunction.
+typedef void (*hashaccel_vulkan_function)(void);
+
+// The caller's Vulkan handles.
+typedef struct hashaccel_vulkan_device {
+  // The size of this struct.
+  uint64_t size;
+  // The instance's vkGetInstanceProcAddr, or NULL for that of the system's loader.
+  hashaccel_vulkan_function get_instance_proc_addr;
+  // A VkInstance made for Vulkan 1.2 or later.
+  void *instance;
+  // One of its VkPhysicalDevices.
+  void *physical_device;
+  // The VkDevice.
+  void *device;
+  // The VkDeviceCreateInfo that it was made with. It is read only during the call.
+  const void *create_info;
+  // The family of the queue to share, which must compute.
+  uint32_t queue_family;
+  // The queue's index in that family.
+  uint32_t queue_index;
+} hashaccel_vulkan_device;
+
+// What a VkDevice must be made with. The names live for ever.
+typedef struct hashaccel_vulkan_requirements {
+  // The size of this struct.
+  uint64_t size;
+  // The features to enable, by their names in the specification.
+  const char *const *features;
+  // The device extensions to enable.
+  const char *const *extensions;
+  // The length of `features`.
+  uint32_t feature_count;
+  // The length of `extensions`.
+  uint32_t extension_count;
+  // The least apiVersion of the instance.
+  uint32_t api_version;
+  // The family of queues that suits best. Any that computes will do.
+  uint32_t queue_family;
+} hashaccel_vulkan_requirements;
+
 // The call succeeded.
 #define HASHACCEL_OK 0
 
@@ -877,6 +938,34 @@ hashaccel_status hashaccel_stream_wait(const struct hashaccel_stream *stream);
 
 // Destroys a stream. For a device's default stream it does nothing.
 void hashaccel_stream_destroy(struct hashaccel_stream *stream);
+
+// Opens "cuda" or "cuda:N" so that all its device memory comes from `allocator`. The result shares
+// no table, plan or buffer with any other opening of the card.
+hashaccel_status hashaccel_device_open_with_allocator(const char *name,
+                                                      const struct hashaccel_allocator *allocator,
+                                                      struct hashaccel_device **device);
+
+// Borrows a CUstream or cudaStream_t of the device's primary context. NULL, 1 and 2 are CUDA's
+// default streams. The result has scratch and faults of its own, so keep it.
+//
+// While the stream is captured in a graph, calls on buffers are recorded, and those that would wait
+// are refused. The result and those buffers must outlive every replay: see docs/interop.md.
+hashaccel_status hashaccel_stream_wrap_cuda(const struct hashaccel_device *device,
+                                            void *cu_stream,
+                                            struct hashaccel_stream **stream);
+
+// Borrows the caller's memory at a CUDA device pointer, or on the CPU at a host pointer. It must stay
+// allocated until the work on it is done, and destroying the handle does not free it.
+//
+// With address 0 and INT64_MAX bytes, an array's offset is its address, so one handle serves all.
+hashaccel_status hashaccel_buffer_wrap(const struct hashaccel_stream *stream,
+                                       uint64_t address,
+                                       uint64_t bytes,
+                                       struct hashaccel_buffer **buffer);
+
+// Where the caller's own kernels find a buffer: a CUDA device pointer, a VkDeviceAddress, or a host
+// pointer. Their work must be done before the buffer is destroyed. 0 for NULL.
+uint64_t hashaccel_buffer_address(const struct hashaccel_buffer *buffer);
 
 // Compiles a mask, or NULL for one that keeps everything.
 hashaccel_status hashaccel_plan_create(const struct hashaccel_stream *stream,
@@ -1053,6 +1142,38 @@ hashaccel_status hashaccel_reserve_slots(const struct hashaccel_stream *stream,
                                          const struct hashaccel_buckets *buckets,
                                          const struct hashaccel_slot_requests *requests,
                                          const struct hashaccel_slot_outputs *outputs);
+
+// Says what to make a VkDevice with, or why the physical device will not do. `vulkan` needs only
+// its instance and physical device.
+//
+// Unless `features` is NULL, this also turns the features on in it. It is a VkPhysicalDeviceFeatures2
+// whose chain has a VkPhysicalDeviceVulkan12Features, or the structs that that replaces.
+hashaccel_status hashaccel_vulkan_get_requirements(const struct hashaccel_vulkan_device *vulkan,
+                                                   void *features,
+                                                   struct hashaccel_vulkan_requirements *requirements);
+
+// Works on the caller's VkDevice, which must outlive the result and all that is made on it. Any call
+// on those may submit to the queue, so no other thread may use the queue meanwhile.
+hashaccel_status hashaccel_device_wrap_vulkan(const struct hashaccel_vulkan_device *vulkan,
+                                              struct hashaccel_device **device);
+
+// Borrows a VkCommandBuffer of a wrapped device. Calls on buffers are then recorded in it, outside
+// any render pass, and those that would wait are refused. Waiting for the result, or reading a buffer
+// on it, follows all that has been submitted to the queue.
+//
+// The result and the calls' buffers must outlive every run: see docs/interop.md, also for barriers.
+hashaccel_status hashaccel_stream_wrap_vulkan(const struct hashaccel_device *device,
+                                              void *command_buffer,
+                                              struct hashaccel_stream **stream);
+
+// Borrows a part of a bound VkBuffer of a wrapped device. Its size must be a multiple of 4, and its
+// usage include SHADER_DEVICE_ADDRESS, STORAGE_BUFFER, TRANSFER_SRC and TRANSFER_DST. It must outlive
+// the work on it.
+hashaccel_status hashaccel_buffer_wrap_vulkan(const struct hashaccel_stream *stream,
+                                              void *vk_buffer,
+                                              uint64_t offset,
+                                              uint64_t bytes,
+                                              struct hashaccel_buffer **buffer);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -9,9 +9,11 @@ mod array;
 mod attention;
 mod boundary;
 mod device;
+mod interop;
 mod mask;
 mod plan;
 mod table;
+mod vulkan;
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("the C interface's structs are laid out for 64-bit pointers");

@@ -1,6 +1,7 @@
 //! The interface between the passes and a GPU's driver.
 
-use hashaccel_core::{Address, Description, Handle, Result, Settings};
+use hashaccel_core::op::{Api, Op, WrapBuffer};
+use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, error};
 use hashaccel_shaders::Variant;
 
 /// What a device can do in one launch.
@@ -58,6 +59,22 @@ pub trait Launcher: Send + Sync + 'static {
     where
         Self: Sized;
 
+    /// As [`open`](Self::open), with what the caller lends.
+    fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)>
+    where
+        Self: Sized,
+    {
+        Self::open(options.ordinal, options.settings)
+    }
+
+    /// As [`Backend::ask`](hashaccel_core::Backend::ask).
+    unsafe fn ask(op: Op<'_>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        Err(op.unsupported())
+    }
+
     /// What the device can do in one launch.
     fn limits(&self) -> Limits;
 
@@ -68,8 +85,27 @@ pub trait Launcher: Send + Sync + 'static {
     /// Frees an allocation once the work queued so far, on any stream, is done. It does not wait.
     unsafe fn free(&self, address: Address);
 
+    /// Borrows a caller's buffer.
+    unsafe fn wrap_buffer(&self, op: &mut WrapBuffer) -> Result<()> {
+        Err(Op::WrapBuffer(op).unsupported())
+    }
+
+    /// Ends such a loan.
+    fn release_buffer(&self, _loan: Handle) {}
+
     /// Makes a stream, whose handle is not zero.
     fn create_stream(&self) -> Result<Handle>;
+
+    /// Borrows a caller's stream, as [`WrapStream`](hashaccel_core::op::WrapStream) does.
+    unsafe fn wrap_stream(&self, _api: Api, _raw: u64) -> Result<Handle> {
+        Err(error!(Unsupported, "the backend cannot borrow a stream"))
+    }
+
+    /// Whether a borrowed stream only notes its work now, for the caller to run later. It is then
+    /// given only launches, zeroing, and uploads of up to 1 KiB in whole words.
+    unsafe fn is_recording(&self, _stream: Handle) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Destroys a stream once its work is done.
     unsafe fn destroy_stream(&self, stream: Handle);

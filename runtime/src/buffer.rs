@@ -6,11 +6,12 @@ use std::mem::ManuallyDrop;
 use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
+use hashaccel_core::op::{Api, WrapBuffer};
 use hashaccel_core::{Result, ensure, error};
 
 use crate::array::{RawArray, zeroed_vec};
 use crate::call::check_device;
-use crate::device::driver::Allocation;
+use crate::device::driver::{Allocation, Owner};
 use crate::sealed::Sealed;
 use crate::{Element, OnDevice, Sink, Source, Stream};
 
@@ -60,12 +61,69 @@ impl<T: Element> Buffer<T> {
     }
 
     pub(crate) fn unwritten(stream: &Stream, len: usize) -> Result<Self> {
+        let memory = Allocation::new(stream.driver(), Self::bytes_of(len)?)?;
+        Ok(Self { memory, stream: stream.clone(), len, element: PhantomData })
+    }
+
+    /// Borrows the caller's `len` elements at a CUDA device pointer, or on the CPU at a host pointer.
+    ///
+    /// # Safety
+    /// The parts that calls are given are the device's memory, and hold valid elements if they are
+    /// read. Until those calls' work is done, they stay allocated, and other work on them is ordered
+    /// with it.
+    pub unsafe fn from_address(
+        stream: &impl AsRef<Stream>,
+        address: u64,
+        len: usize,
+    ) -> Result<Self> {
+        let (stream, bytes) = (stream.as_ref().clone(), Self::bytes_of(len)?);
+        ensure!(
+            address.checked_add(bytes).is_some(),
+            InvalidArgument,
+            "{bytes} bytes at {address:#x} would end past the last address"
+        );
+        let memory =
+            Allocation { driver: stream.driver().clone(), address, bytes, owner: Owner::Caller };
+        Ok(Self { memory, stream, len, element: PhantomData })
+    }
+
+    /// Borrows `len` elements of the caller's `VkBuffer`, from the byte at `offset` on.
+    ///
+    /// # Safety
+    /// As for [`from_address`](Self::from_address). The buffer is of the device, and is bound. Its size
+    /// is a multiple of 4 that covers the elements, and its usage includes `SHADER_DEVICE_ADDRESS`,
+    /// `STORAGE_BUFFER`, `TRANSFER_SRC` and `TRANSFER_DST`.
+    pub unsafe fn from_vulkan(
+        stream: &impl AsRef<Stream>,
+        buffer: u64,
+        offset: u64,
+        len: usize,
+    ) -> Result<Self> {
+        ensure!(buffer != 0, InvalidArgument, "the VkBuffer is null");
+        let (stream, bytes) = (stream.as_ref().clone(), Self::bytes_of(len)?);
+        let wrap =
+            WrapBuffer { api: Api::VULKAN, raw: buffer, offset, bytes, ..Default::default() };
+        // SAFETY: the caller's promise.
+        let WrapBuffer { address, loan, .. } = unsafe { stream.submit(wrap)? };
+        let memory = Allocation {
+            driver: stream.driver().clone(),
+            address,
+            bytes,
+            owner: Owner::Lender(loan),
+        };
+        Ok(Self { memory, stream, len, element: PhantomData })
+    }
+
+    fn bytes_of(len: usize) -> Result<u64> {
         let size = size_of::<T>();
         let bytes = (len as u64).checked_mul(size as u64);
-        let bytes =
-            bytes.ok_or_else(|| error!(OutOfMemory, "no device has {len} times {size} bytes"))?;
-        let memory = Allocation::new(stream.driver(), bytes)?;
-        Ok(Self { memory, stream: stream.clone(), len, element: PhantomData })
+        bytes.ok_or_else(|| error!(OutOfMemory, "no device has {len} times {size} bytes"))
+    }
+
+    /// Where the caller's own kernels find it: a CUDA device pointer, a `VkDeviceAddress`, or a host
+    /// pointer. Their work must be done before the buffer is dropped.
+    pub fn address(&self) -> u64 {
+        self.memory.address
     }
 
     pub(crate) fn truncate(&mut self, len: usize) {
@@ -172,7 +230,7 @@ pub fn read(stream: &Stream, from: RawArray<'_>, to: &mut [u8]) -> Result<()> {
     check_copy(stream, &from, to)?;
     if !to.is_empty() {
         // SAFETY: the ends are of one size, as just checked.
-        unsafe { stream.download(to.as_mut_ptr(), from.address, from.bytes)? };
+        unsafe { stream.read(to.as_mut_ptr(), from.address, from.bytes)? };
     }
     stream.wait()
 }
