@@ -217,7 +217,7 @@ impl Ours {
         same_rows("the number of pairs", &[matches.len()], &[self.answer[0].len() as u64])?;
         let [left, right] = self.outputs.each_ref().map(|output| Some(output.raw()));
         // SAFETY: guarded arrays may be written.
-        Ok(unsafe { matches.write(None, 0, DType::I64, left, right)? })
+        unsafe { matches.write(None, 0, DType::I64, left, right) }.map_err(Into::into)
     }
 
     fn group(&self, shards: Option<u64>) -> Outcome {

@@ -171,8 +171,15 @@ impl Passes<'_> {
         bytes: u64,
     ) -> Result<Address> {
         // What is too small goes first, so that the two need not fit together.
-        let held = part(&mut self.scratch).take().filter(|memory| memory.bytes >= bytes);
-        let memory = held.map_or_else(|| self.device.allocate(scratch_size(bytes)), Ok)?;
+        let held = part(&mut self.scratch).take();
+        let held_bytes = held.as_ref().map(|memory| memory.bytes);
+        let held = held.filter(|memory| memory.bytes >= bytes);
+        let memory = held.map_or_else(|| self.device.allocate(scratch_size(bytes)), Ok);
+        // It may have been reserved for other calls, so a failure takes it back.
+        let memory = memory.inspect_err(|_| {
+            let again = held_bytes.and_then(|held| self.device.allocate(held).ok());
+            *part(&mut self.scratch) = again;
+        })?;
         self.keep(&memory);
         Ok(part(&mut self.scratch).insert(memory).address)
     }

@@ -152,8 +152,8 @@ struct Buckets<'a> {
 
 impl Buckets<'_> {
     unsafe fn new(op: &ReserveSlots) -> Self {
-        // SAFETY: the caller's promise.
         let words = |array| {
+            // SAFETY: the caller's promise.
             if array == 0 { &mut [][..] } else { unsafe { output(array, 0..op.buckets as usize) } }
         };
         let placed = Column::new(op.placed, op.placed_bytes.into());

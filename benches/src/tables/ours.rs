@@ -71,9 +71,8 @@ impl Subject {
         let ids = is_index.then(|| (self.out.raw(), DType::I64));
         let options = RawInsert { on_duplicate, ids, ..Default::default() };
         // SAFETY: guarded arrays may be written.
-        Ok(unsafe {
-            self.table.insert(pairs.keys(), (!is_index).then(|| pairs.values.raw()), options)?
-        })
+        unsafe { self.table.insert(pairs.keys(), (!is_index).then(|| pairs.values.raw()), options) }
+            .map_err(Into::into)
     }
 
     pub fn refill(&self, pairs: &Pairs, on_duplicate: OnDuplicate) -> Outcome {
@@ -84,7 +83,7 @@ impl Subject {
     pub fn find(&self, pairs: &Pairs) -> Outcome {
         let options = RawFind { values: Some(self.out.raw()), ..Default::default() };
         // SAFETY: guarded arrays may be written.
-        Ok(unsafe { self.table.find(pairs.keys(), options)? })
+        unsafe { self.table.find(pairs.keys(), options) }.map_err(Into::into)
     }
 
     /// The length, if the table has not grown without need.

@@ -40,11 +40,11 @@ pub unsafe fn resettle<V: Vector, const K: usize, const P: usize>(
         }
         for first in (0..len).step_by(MOVERS) {
             let (batch, mut count) = ((len - first).min(MOVERS), 0);
-            for i in 0..batch {
+            for (i, is_left) in is_left[..batch].iter_mut().enumerate() {
                 let hash = view.hasher.hash(keys.read(first + i));
                 let home = view.layout.home(hash);
-                is_left[i] = !region.contains(&home);
-                if !is_left[i] {
+                *is_left = !region.contains(&home);
+                if !*is_left {
                     if view.filter != 0 {
                         *filter::word(view, view.bucket(home)) |= filter::bits(hash);
                     }
