@@ -157,15 +157,20 @@ static void a_refusal_or_other_work_leaves_the_capture_whole(const hashaccel_dev
   uint16_t value[] = {1, 2, 3, 4, 5}, missing[] = {6, 6, 6, 6, 7};
   hashaccel_rows host = {.size = sizeof host, .keys = HOST(key), .values = HOST(value)};
   OK(hashaccel_table_insert(other, map, &host, NULL, NULL));
-  hashaccel_rows rows = {.size = sizeof rows, .keys = array(16)};
+  hashaccel_rows rows = {.size = sizeof rows, .keys = array(16), .key_bytes = 8};
   hashaccel_row_outputs out = {.size = sizeof out, .values = array(20)};
   hashaccel_find_options find = {.size = sizeof find, .missing_value = missing};
   PUT(rows.keys, uint64_t, 8, 9);
+  hashaccel_join_table* right;
+  hashaccel_matches* matches;
+  OK(hashaccel_join_table_create(stream, &rows, NULL, &right));
 
   begin();
   hashaccel_stream* late;
   OK(hashaccel_stream_wrap_cuda(device, cu_stream, &late));
   OK(hashaccel_table_find(late, map, &rows, &find, &out));
+  UNSUPPORTED(hashaccel_join_table_probe(late, right, &rows, HASHACCEL_JOIN_INNER, &matches),
+              "cannot be recorded");
   UNSUPPORTED(hashaccel_table_insert(late, map, &host, NULL, NULL), "keys is host memory");
   rows.values = array(20);
   UNSUPPORTED(hashaccel_table_insert(late, map, &rows, NULL, NULL), "make the table fixed");
@@ -188,6 +193,7 @@ static void a_refusal_or_other_work_leaves_the_capture_whole(const hashaccel_dev
   hashaccel_stream_destroy(late);
   OK(hashaccel_table_reserve(other, map, 10000));
   hashaccel_table_destroy(map);
+  hashaccel_join_table_destroy(right);
 }
 
 static hashaccel_tensor column(uint64_t rows) {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use hashaccel_core::op::{Api, StreamStatus, WrapStream};
-use hashaccel_core::{Address, Result};
+use hashaccel_core::{Address, Result, ensure};
 
 use super::{Queue, Stream};
 use crate::Device;
@@ -58,6 +58,16 @@ impl Stream {
         // SAFETY: the operation has no inputs.
         let status = || unsafe { self.submit(StreamStatus::default()) };
         Ok(self.queue.kept.is_some() && status()?.is_recording != 0)
+    }
+
+    /// For a call that waits only after it has queued work on memory that its failure would free.
+    pub(crate) fn refuse_recording(&self, what: &str) -> Result<()> {
+        ensure!(
+            !self.is_recording()?,
+            Unsupported,
+            "{what} waits for a count, so it cannot be recorded; do it on another stream"
+        );
+        Ok(())
     }
 
     /// Memory for one call, and its owner unless the stream keeps it for recorded work.

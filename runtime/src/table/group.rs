@@ -167,6 +167,9 @@ pub unsafe fn raw_group<'a>(
     let mut batch = Batch::of(stream, &keys)?;
     let (rows, width) = (batch.rows, id_bytes(id_type)?);
     check_row_type(id_type, "keys", rows)?;
+    if options.count_rows && mask.is_some() {
+        stream.refuse_recording("returning the rows that a mask keeps")?;
+    }
     if let Some(shards) = shards {
         ensure!(
             (1..I32_IDS).contains(&shards),

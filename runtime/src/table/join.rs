@@ -217,6 +217,7 @@ impl JoinTable {
         options: Probe<'_>,
     ) -> Result<RawMatches> {
         let stream = self.index.on(options.stream)?;
+        stream.refuse_recording("probing a join")?;
         let mut batch = Batch::of(stream, &keys)?;
         let (rows, id_type) = (batch.rows, self.right.id_type);
         self.check_left(&keys)?;
