@@ -122,8 +122,8 @@ unsafe fn spell_out(stream: &Stream, host: &[u8], mut device: Address) -> Result
     for run in host.as_chunks::<4>().0.chunk_by(|a, b| a == b) {
         let word = u32::from_ne_bytes(run[0]);
         // SAFETY: the caller's promise.
-        stream
-            .queue("set memory", |raw| unsafe { cuMemsetD32Async(device, word, run.len(), raw) })?;
+        let set = |raw| unsafe { cuMemsetD32Async(device, word, run.len(), raw) };
+        stream.queue("set memory", set)?;
         device += size_of_val(run) as u64;
     }
     Ok(())
