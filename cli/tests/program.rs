@@ -83,7 +83,8 @@ fn a_fallback_or_a_broken_backend_is_not_a_pass() {
 #[test]
 fn bench_runs_and_checks_every_case() {
     let (succeeded, text) = run(&["bench", "cpu", "--scale", "0.01", "--rounds", "1"], &[]);
-    assert_eq!((text.matches(" M rows/s").count(), text.matches(" ms").count()), (7, 6), "{text}");
+    let figures = text.matches(" M rows/s").count() + text.matches(" ms").count();
+    assert_eq!(figures, hashaccel_benches::Case::all(hashaccel::DeviceKind::Cpu).len(), "{text}");
     assert!(succeeded, "{text}");
     expect(false, run(&["bench", "cpu", "--only", "nothing"], &[]), &["no case has `nothing`"]);
     expect(false, run(&["bench", "--scale", "0"], &[]), &["over 0"]);

@@ -8,28 +8,35 @@ use super::Table;
 use super::kernel::{Insertion, SPILLED, View, single};
 use super::rows::{Column, Rows};
 
-/// Room for the slots of [`Self::BUCKETS`], packed as a batch. Each is a key that a table does not
-/// hold elsewhere, or a tag, which may repeat.
-pub struct Entries<'a> {
+/// The slots of one run of an export. So few stay in the first-level cache.
+const RUN_SLOTS: u32 = 1024;
+
+/// The buckets that hold those, however few slots each has.
+pub const RUN: usize = RUN_SLOTS as usize / 4;
+
+/// The buckets of the largest region.
+pub const REGION: usize = 1 << MAX_REGION_BITS;
+
+/// Room for the slots of so many buckets, packed as a batch. Each is a key that a table does not
+/// hold elsewhere, or a tag, which may repeat. It lies on the stack, where growth has little left.
+pub struct Entries<'a, const BUCKETS: usize> {
     table: &'a Table,
-    words: [u64; Entries::BUCKETS as usize * BUCKET_BYTES / 8],
-    outcomes: [u8; Entries::BUCKETS as usize * BUCKET_BYTES / 4],
+    words: [[u64; BUCKET_BYTES / 8]; BUCKETS],
+    outcomes: [[u8; BUCKET_BYTES / 4]; BUCKETS],
 }
 
-impl<'a> Entries<'a> {
-    /// The largest region.
-    pub const BUCKETS: u32 = 1 << MAX_REGION_BITS;
-
+impl<'a, const BUCKETS: usize> Entries<'a, BUCKETS> {
     #[inline(always)]
     pub fn new(table: &'a Table) -> Self {
-        Self { table, words: [0; _], outcomes: [0; _] }
+        const { assert!(BUCKETS >= RUN) };
+        Self { table, words: [[0; _]; _], outcomes: [[0; _]; _] }
     }
 
     /// The keys and payloads.
     pub fn columns(&mut self) -> (Column, Column) {
         let layout = &self.table.store.view.layout;
         let keys = Column::new(self.words.as_mut_ptr() as u64, layout.key_bytes as usize);
-        let payloads = keys.at((Self::BUCKETS * layout.slots) as usize);
+        let payloads = keys.at(BUCKETS * layout.slots as usize);
         match layout.payload_bytes {
             0 => (keys, Column::NONE),
             bytes => (keys, Column::new(payloads as u64, bytes as usize)),
@@ -38,10 +45,8 @@ impl<'a> Entries<'a> {
 
     /// Reads the table's entries in these buckets, a few at a time, and visits each run with its length.
     pub fn export(&mut self, buckets: Range<u32>, mut visit: impl FnMut(&mut Self, usize)) {
-        // So few stay in the first-level cache.
-        const SLOTS: u32 = 1024;
         let view = &self.table.store.view;
-        let (step, end) = (SLOTS / view.layout.slots, buckets.end.min(view.all().end));
+        let (step, end) = (RUN_SLOTS / view.layout.slots, buckets.end.min(view.all().end));
         for start in (buckets.start..end).step_by(step as usize) {
             let (run, (keys, payloads)) =
                 (start..end.min(start.saturating_add(step)), self.columns());
@@ -62,7 +67,8 @@ impl<'a> Entries<'a> {
         owned: Range<u32>,
         mut spill: impl FnMut(u64, u64),
     ) {
-        let ((keys, payloads), outcomes) = (self.columns(), Column::of(self.outcomes.as_mut_ptr()));
+        let ((keys, payloads), outcomes) =
+            (self.columns(), Column::of(self.outcomes.as_mut_ptr().cast::<u8>()));
         let rows = Rows::unmasked(len, keys);
         let job = Insertion { rows, payloads, owned, outcomes, places: Column::NONE };
         // SAFETY: the caller's promise, and the arrays hold those rows.

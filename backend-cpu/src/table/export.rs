@@ -2,7 +2,7 @@
 
 use hashaccel_core::op::{Export, MeasureProbes};
 
-use super::entries::Entries;
+use super::entries::{Entries, RUN};
 use super::kernel::single;
 use super::rows::Column;
 use super::wide::Records;
@@ -47,7 +47,7 @@ pub unsafe fn export(cpu: &Cpu, table: &Table, op: &Export) {
                 next += 1;
             }
         } else {
-            Entries::new(table).export(view.all(), |entries, len| {
+            Entries::<RUN>::new(table).export(view.all(), |entries, len| {
                 let (from_keys, from_values) = entries.columns();
                 for (to, from) in [(keys, from_keys), (values, from_values)] {
                     if to.is_some() {
@@ -70,7 +70,7 @@ unsafe fn export_by_id(cpu: &Cpu, table: &Table, keys: Column, rows: usize) {
             let (parts, buckets) = (parts_for(cpu, table.len as usize), view.all().len());
             cpu.threads.run(parts, &|part| {
                 let first = |part: usize| (part as u64 * buckets as u64 / parts as u64) as u32;
-                Entries::new(table).export(first(part)..first(part + 1), |entries, len| {
+                Entries::<RUN>::new(table).export(first(part)..first(part + 1), |entries, len| {
                     let (from, ids) = entries.columns();
                     (0..len).for_each(|row| keys.write(ids.read(row) as usize, from.read(row)));
                 });

@@ -10,7 +10,7 @@ use hashaccel_core::table::Layout;
 use hashaccel_core::{Result, error};
 use parking_lot::Mutex;
 
-use super::entries::Entries;
+use super::entries::{Entries, RUN};
 use super::kernel::View;
 use super::store::{Store, copy_bytes};
 use super::wide::Records;
@@ -62,8 +62,8 @@ pub fn rehash(cpu: &Cpu, table: &Table, layout: Layout) -> Result<Store> {
 /// It is out of line so that its arrays are not on the stack beside those of [`copy`].
 #[inline(never)]
 unsafe fn insert_strays(table: &Table, strays: &[[u64; 2]], new: &View) {
-    let mut entries = Entries::new(table);
-    for strays in strays.chunks(Entries::BUCKETS as usize) {
+    let mut entries = Entries::<RUN>::new(table);
+    for strays in strays.chunks(RUN) {
         let (keys, payloads) = entries.columns();
         // SAFETY: the arrays have a row for each stray, and the caller has the table alone.
         unsafe {
@@ -78,7 +78,7 @@ unsafe fn insert_strays(table: &Table, strays: &[[u64; 2]], new: &View) {
 
 /// Copies the entries of the table's buckets `from` into the `owned` buckets of `new`, or to `strays`.
 unsafe fn copy(table: &Table, from: Range<u32>, new: &View, owned: Range<u32>, strays: &Strays) {
-    Entries::new(table).export(from, |entries, len| {
+    Entries::<RUN>::new(table).export(from, |entries, len| {
         let mut held = None;
         let stray = |key, payload| {
             let strays = held.get_or_insert_with(|| strays.lock());

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use hashaccel_core::table::Layout;
 
-use super::entries::Entries;
+use super::entries::{Entries, REGION};
 use super::kernel::{filter, single};
 use super::rows::Bits;
 use super::store::RegionBits;
@@ -44,7 +44,7 @@ fn buckets_of(layout: &Layout, region: u32) -> Range<u32> {
 
 #[inline(never)]
 unsafe fn renew(table: &Table, regions: Range<u32>) {
-    let (view, mut entries) = (&table.store.view, Entries::new(table));
+    let (view, mut entries) = (&table.store.view, Entries::<REGION>::new(table));
     for region in regions {
         let (buckets, (keys, payloads)) = (buckets_of(&view.layout, region), entries.columns());
         // SAFETY: the caller's promise. The region held all of these entries, so it can park any.
@@ -77,7 +77,7 @@ unsafe fn renew(table: &Table, regions: Range<u32>) {
 unsafe fn insert_parked(table: &Table) -> bool {
     // Enough for their probes to overlap.
     const BATCH: usize = 1024;
-    let (view, mut entries, mut any) = (&table.store.view, Entries::new(table), false);
+    let (view, mut entries, mut any) = (&table.store.view, Entries::<REGION>::new(table), false);
     // SAFETY: the caller's promise. The arrays have room for a batch and a bucket, and no entry spills.
     unsafe {
         let mut buckets = (0..view.layout.regions).flat_map(|region| {
