@@ -21,6 +21,8 @@ pub fn count(table: &Table) -> u64 {
 ///
 /// # Safety
 /// The operation keeps the rules in its documentation.
+// Inlined, its entries would lie on the stack under every other operation.
+#[inline(never)]
 pub unsafe fn export(cpu: &Cpu, table: &Table, op: &Export) {
     let (view, ids, rows) = (&table.store.view, &table.store.ids, op.rows as usize);
     let keys = Column::new(op.keys, table.spec.key_bytes as usize);
