@@ -26,6 +26,14 @@ pub unsafe fn requirements(op: &mut VulkanRequirements) -> Result<()> {
     // SAFETY: the caller's promise.
     let (_, device) = unsafe { examine(&op.vulkan)? };
     if op.enable != 0 {
+        // A VkPhysicalDeviceFeatures is easily passed in its place, and has no chain to follow.
+        ensure!(
+            // SAFETY: the caller's promise.
+            unsafe { *(op.enable as *const vk::StructureType) }
+                == vk::StructureType::PHYSICAL_DEVICE_FEATURES_2,
+            InvalidArgument,
+            "features is not a VkPhysicalDeviceFeatures2, or its sType is not set"
+        );
         // SAFETY: the caller's promise.
         let flags = unsafe { feature_flags(op.enable as _) };
         let missing = names(flags.map(<*mut _>::is_null));
@@ -57,6 +65,7 @@ pub unsafe fn borrow(vulkan: &foreign::Vulkan) -> Result<Arc<Context>> {
         InvalidArgument,
         "create_info is not a VkDeviceCreateInfo"
     );
+    ensure!(!info.p_queue_create_infos.is_null(), InvalidArgument, "create_info has no queues");
     // SAFETY: a device was made with `info`, so all that it points to is valid, and it has a queue.
     let (enabled, queues, families) = unsafe {
         let mut enabled = feature_flags(info.p_next.cast_mut().cast())

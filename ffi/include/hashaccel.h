@@ -13,7 +13,8 @@
  * - Every call names a stream. If all of its arrays are buffers it only queues work, and such a
  *   fault is returned by the stream's next wait. If any is host memory, it
  *   waits and reports at once.
- * - An output must not overlap any other array of its call.
+ * - An output must not overlap any other array of its call, and all handles of a call must be of
+ *   one device. Both are checked. That a pointer is to live memory of the stated size cannot be.
  * - Handles are opaque and may be used from several threads. Each is destroyed once, in any order,
  *   even with work still queued. Destroying NULL does nothing.
  */

@@ -114,8 +114,11 @@ impl hashaccel_array {
         })?;
         let whole = match (buffer.is_null(), host.is_null()) {
             (true, true) if bytes == 0 => return Ok(None),
-            // SAFETY: the caller's promise.
-            (true, false) => unsafe { RawArray::host(host.cast_mut().cast(), end) },
+            (true, false) => {
+                check_host(name, host, end)?;
+                // SAFETY: the caller's promise.
+                unsafe { RawArray::host(host.cast_mut().cast(), end) }
+            }
             // SAFETY: the caller's promise.
             (false, true) => unsafe { required(buffer, name)? }.0.into_raw(),
             _ => {
@@ -254,6 +257,16 @@ pub unsafe extern "C" fn hashaccel_buffer_destroy(buffer: *mut hashaccel_buffer)
     unsafe { destroy(buffer) }
 }
 
+/// Refuses host memory that no object could have.
+fn check_host(name: &str, host: *const c_void, bytes: u64) -> Result<()> {
+    ensure!(
+        bytes <= i64::MAX as u64 && (host as u64).checked_add(bytes).is_some(),
+        InvalidArgument,
+        "{name} has {bytes} bytes at {host:p}, which would end past the last address"
+    );
+    Ok(())
+}
+
 /// # Safety
 /// `buffer` is null, or valid for `'a`.
 unsafe fn ends_of_copy<'a>(
@@ -266,6 +279,7 @@ unsafe fn ends_of_copy<'a>(
     let whole = unsafe { required(buffer, "buffer")? }.0.into_raw();
     let device = whole.part("the copy", offset..offset.saturating_add(bytes))?;
     ensure!(!host.is_null() || bytes == 0, InvalidArgument, "host is null");
+    check_host("host", host, bytes)?;
     let start = if bytes == 0 { std::ptr::dangling_mut() } else { host.cast_mut().cast() };
     Ok((device, std::ptr::slice_from_raw_parts_mut(start, bytes as usize)))
 }

@@ -187,7 +187,7 @@ pub unsafe fn create<T>(out: *mut *mut T, make: impl FnOnce() -> Result<T>) -> h
 /// # Safety
 /// `handle` is null, or came from [`create`] and is not used again.
 pub unsafe fn destroy<T>(handle: *mut T) {
-    if !handle.is_null() {
+    if !handle.is_null() && handle.is_aligned() {
         // SAFETY: the caller's promise.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(unsafe { Box::from_raw(handle) })));
     }

@@ -164,6 +164,14 @@ impl<'a> RawArray<'a> {
         Self::device(stream.driver(), 0, 0)
     }
 
+    /// Whether they share a byte. The CPU's buffers are host memory too.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let on_host = |array: &Self| array.driver.is_none_or(Driver::is_host);
+        self.address.max(other.address)
+            < (self.address + self.bytes).min(other.address + other.bytes)
+            && on_host(self) == on_host(other)
+    }
+
     /// A part of it. Errors call the array `name`.
     pub fn part(self, name: &str, bytes: Range<u64>) -> Result<Self> {
         ensure!(

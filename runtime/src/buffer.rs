@@ -10,7 +10,7 @@ use hashaccel_core::op::{Api, WrapBuffer};
 use hashaccel_core::{Result, ensure, error};
 
 use crate::array::{RawArray, zeroed_vec};
-use crate::call::check_device;
+use crate::call::{check_address, check_device};
 use crate::device::driver::{Allocation, Owner};
 use crate::sealed::Sealed;
 use crate::{Element, OnDevice, Sink, Source, Stream};
@@ -33,7 +33,20 @@ pub struct Buffer<T> {
     memory: Allocation,
     stream: Stream,
     len: usize,
+    /// Whether its stream was recording when it was made.
+    is_recorded: bool,
     element: PhantomData<T>,
+}
+
+/// Recorded work writes a call's results at every run, even those that the caller had no use for.
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        if self.is_recorded {
+            let Allocation { ref driver, address, bytes, .. } = self.memory;
+            let owner = std::mem::replace(&mut self.memory.owner, Owner::Caller);
+            self.stream.retire(Allocation { driver: driver.clone(), address, bytes, owner });
+        }
+    }
 }
 
 /// A part of a [`Buffer`], for a call to read.
@@ -62,7 +75,8 @@ impl<T: Element> Buffer<T> {
 
     pub(crate) fn unwritten(stream: &Stream, len: usize) -> Result<Self> {
         let memory = Allocation::new(stream.driver(), Self::bytes_of(len)?)?;
-        Ok(Self { memory, stream: stream.clone(), len, element: PhantomData })
+        let is_recorded = stream.is_recording()?;
+        Ok(Self { memory, stream: stream.clone(), len, is_recorded, element: PhantomData })
     }
 
     /// Borrows the caller's `len` elements at a CUDA device pointer, or on the CPU at a host pointer.
@@ -84,7 +98,7 @@ impl<T: Element> Buffer<T> {
         );
         let memory =
             Allocation { driver: stream.driver().clone(), address, bytes, owner: Owner::Caller };
-        Ok(Self { memory, stream, len, element: PhantomData })
+        Ok(Self { memory, stream, len, is_recorded: false, element: PhantomData })
     }
 
     /// Borrows `len` elements of the caller's `VkBuffer`, from the byte at `offset` on.
@@ -111,7 +125,7 @@ impl<T: Element> Buffer<T> {
             bytes,
             owner: Owner::Lender(loan),
         };
-        Ok(Self { memory, stream, len, element: PhantomData })
+        Ok(Self { memory, stream, len, is_recorded: false, element: PhantomData })
     }
 
     fn bytes_of(len: usize) -> Result<u64> {
@@ -237,12 +251,16 @@ pub fn read(stream: &Stream, from: RawArray<'_>, to: &mut [u8]) -> Result<()> {
 
 fn check_copy(stream: &Stream, device: &RawArray<'_>, host: &[u8]) -> Result<()> {
     let driver = device.driver.ok_or_else(|| error!(InvalidArgument, "a copy needs a buffer"))?;
-    let (bytes, host) = (device.bytes, host.len() as u64);
+    let host = host.into_raw();
     ensure!(
-        bytes == host,
+        device.bytes == host.bytes,
         InvalidArgument,
-        "a copy has {bytes} bytes on the device and {host} on the host"
+        "a copy has {} bytes on the device and {} on the host",
+        device.bytes,
+        host.bytes
     );
+    check_address("the copy", device)?;
+    ensure!(!device.overlaps(&host), InvalidArgument, "the two ends of the copy overlap");
     check_device("the buffer", driver, stream)
 }
 

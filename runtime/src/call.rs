@@ -108,6 +108,7 @@ impl<'a> Call<'a> {
     ) -> Result<()> {
         match array.driver {
             Some(driver) => check_device(name, driver, self.stream)?,
+            None if self.waits => {}
             None => {
                 ensure!(
                     !self.stream.is_recording()?,
@@ -120,17 +121,15 @@ impl<'a> Call<'a> {
         if array.bytes == 0 {
             return Ok(());
         }
+        check_address(name, &array)?;
         ensure!(
             array.address.is_multiple_of(alignment),
             InvalidArgument,
             "{name} is misaligned: it must start at a multiple of {alignment} bytes"
         );
         for (other_name, other, other_access) in &self.arrays {
-            let apart = other.driver.is_some() != array.driver.is_some()
-                || other.address + other.bytes <= array.address
-                || array.address + array.bytes <= other.address;
             ensure!(
-                apart || (access, *other_access) == (Access::Read, Access::Read),
+                (access, *other_access) == (Access::Read, Access::Read) || !array.overlaps(other),
                 InvalidArgument,
                 "{name} overlaps {other_name}; an output needs memory of its own"
             );
@@ -205,6 +204,12 @@ impl<'a> Call<'a> {
         self.staged.extend(memory);
         Ok(address)
     }
+}
+
+/// Refuses bytes at a null pointer, which a wrapped buffer can name, and a backend takes as absent.
+pub fn check_address(name: &str, array: &RawArray<'_>) -> Result<()> {
+    ensure!(array.address != 0 || array.bytes == 0, InvalidArgument, "{name} is at address 0");
+    Ok(())
 }
 
 /// Refuses an argument that belongs to another device than the stream does.

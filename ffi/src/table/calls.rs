@@ -135,7 +135,7 @@ impl Batch<'_> {
                     "outputs.{name} is given, but {call} does not use it"
                 ));
             }
-            let ids = outputs.ids.get("ids")?.map(|ids| (ids, id_type(outputs.id_dtype)));
+            let ids = outputs.ids.get("ids")?.zip(Some(id_type(outputs.id_dtype)?));
             Ok(Self { stream, table, rows, ids, outputs })
         }
     }

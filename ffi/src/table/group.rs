@@ -45,7 +45,7 @@ unsafe fn run(
         check_flags("outputs", 0, outputs.reserved, 0)?;
         let options = RawGrouping {
             mask: rows.mask,
-            row_type: id_type(outputs.id_dtype),
+            row_type: id_type(outputs.id_dtype)?,
             ids: outputs.ids.get("ids")?,
             members: outputs.rows.get("rows")?,
             offsets: outputs.offsets.get("offsets")?,

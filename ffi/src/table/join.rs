@@ -194,7 +194,7 @@ pub unsafe extern "C" fn hashaccel_matches_write(
         required(matches, "matches")?.0.write(
             Some(stream),
             first,
-            id_type(outputs.id_dtype),
+            id_type(outputs.id_dtype)?,
             left,
             right,
         )

@@ -157,6 +157,12 @@ impl hashaccel_column {
 }
 
 /// The type of ids or row numbers that a field names.
-pub fn id_type(dtype: u32) -> DType {
-    if dtype == 0 { DType::I64 } else { DType(dtype) }
+pub fn id_type(dtype: u32) -> Result<DType> {
+    let id_type = if dtype == 0 { DType::I64 } else { DType(dtype) };
+    ensure!(
+        [DType::I64, DType::I32].contains(&id_type),
+        InvalidArgument,
+        "id_dtype is {id_type:?}; it must be i64 or i32"
+    );
+    Ok(id_type)
 }

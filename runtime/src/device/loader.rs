@@ -53,7 +53,7 @@ fn open(path: &Path, name: &str) -> Result<&'static PluginTable> {
     let library = unsafe { libloading::Library::new(path) }
         .map_err(|cause| error!(Unavailable, "does not load: {}", explain(cause)))?;
     // Never unloaded: drivers leave threads and exit handlers behind.
-    let library = Box::leak(Box::new(library));
+    let library = std::mem::ManuallyDrop::new(library);
     // SAFETY: every plugin gives this symbol this type.
     let entry = unsafe { library.get::<Entry>(ENTRY_SYMBOL) }
         .map_err(|_| error!(Unavailable, "does not export `{ENTRY_SYMBOL}`"))?;

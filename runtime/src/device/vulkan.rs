@@ -95,12 +95,14 @@ impl Backends {
         features: *mut c_void,
     ) -> Result<VulkanRequirements> {
         let (vulkan, enable) = (vulkan.checked()?, features as u64);
+        ensure!(enable.is_multiple_of(8), InvalidArgument, "features is misaligned");
         let question = op::VulkanRequirements { vulkan, enable, ..Default::default() };
         // SAFETY: the caller's promise.
         let answer = unsafe { self.request("vulkan")?.plugin.ask(question)? };
         // SAFETY: a plugin is never unloaded, and its lists are constant.
         let names = |at: u64, count: u64| unsafe {
-            std::slice::from_raw_parts(at as *const *const c_char, count as usize)
+            let list = std::ptr::slice_from_raw_parts(at as *const *const c_char, count as usize);
+            list.as_ref().unwrap_or_default()
         };
         Ok(VulkanRequirements {
             api_version: answer.api_version,
@@ -118,6 +120,7 @@ impl Backends {
         let vulkan = vulkan.checked()?;
         ensure!(vulkan.device != 0, InvalidArgument, "device is null");
         ensure!(vulkan.create_info != 0, InvalidArgument, "create_info is null");
+        ensure!(vulkan.create_info.is_multiple_of(8), InvalidArgument, "create_info is misaligned");
         let mut request = self.request("vulkan")?;
         (request.name, request.open.vulkan) = ("vulkan:borrowed".into(), vulkan);
         Device::on(Arc::new(Driver::open(request, None)?))

@@ -19,7 +19,7 @@ impl Stream {
     ///
     /// # Safety
     /// - `cu_stream` is alive during every call on the result, and no capture begins or ends meanwhile.
-    /// - The result, and the buffers of the captured calls, outlive every replay.
+    /// - The result, and the buffers and matches passed to captured calls, outlive every replay.
     /// - A replay overlaps no other work from the result, and is ordered with other work on its tables,
     ///   plans and buffers. What a captured call makes is not used elsewhere before a replay.
     pub unsafe fn from_cuda(device: &Device, cu_stream: *mut c_void) -> Result<Self> {
@@ -41,7 +41,7 @@ impl Stream {
     /// - The device came from [`Device::from_vulkan`], and the command buffer is for its queue's family.
     /// - During each call that records, the command buffer is recording outside a render pass, and no
     ///   other thread uses it or its pool.
-    /// - The result, and the buffers of the recorded calls, outlive every run.
+    /// - The result, and the buffers and matches passed to recorded calls, outlive every run.
     /// - A run on another queue is ordered with other work on its tables, plans and buffers, and with
     ///   other runs. What a recorded call makes is not used elsewhere before a run.
     pub unsafe fn from_vulkan(device: &Device, command_buffer: *mut c_void) -> Result<Self> {
