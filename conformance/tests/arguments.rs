@@ -21,6 +21,18 @@ fn a_bad_device_name_says_what_to_try() {
 }
 
 #[test]
+fn a_table_is_cleared_on_any_stream_of_its_device() -> Result<()> {
+    let device = cpu();
+    let mut set = Set::<u32>::new(&device)?;
+    set.insert(&[4, 5])?;
+    invalid(set.clear_on(&common::plugins().open("cpu/threads=1")?), "but the call is on");
+    assert_eq!(set.len()?, 2);
+    set.clear_on(&Stream::new(&device)?)?;
+    assert_eq!(set.len()?, 0);
+    Ok(())
+}
+
+#[test]
 fn a_name_opens_the_same_device_while_that_is_open() {
     let plugins = common::plugins();
     let device = plugins.open("cpu").unwrap();

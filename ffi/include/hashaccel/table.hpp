@@ -81,7 +81,8 @@ class Table {
   void erase(const RowsOf<K>& rows, const Outputs& out) {
     check(hashaccel_table_erase(stream(out), get(), &rows.raw, &out.raw));
   }
-  void clear() { check(hashaccel_table_clear(stream(), get())); }
+  void clear() { clear(on_); }
+  void clear(const StreamRef& on) { check(hashaccel_table_clear(on.stream(), get())); }
   void reserve(uint64_t capacity) { check(hashaccel_table_reserve(stream(), get(), capacity)); }
   // Gives the bytes. `flags` has any of HASHACCEL_SCRATCH_COLUMNS and _SIZE_ONLY.
   uint64_t reserve_scratch(uint64_t rows, uint32_t flags = 0) const {

@@ -129,6 +129,11 @@ macro_rules! common_methods {
             self.0.clear(None)
         }
 
+        /// The same on another stream, such as one that records.
+        pub fn clear_on(&mut self, stream: &impl AsRef<$crate::Stream>) -> Result<()> {
+            self.0.clear(Some(stream.as_ref()))
+        }
+
         /// Removes the keys, with options, and writes only the outputs that those name.
         pub fn erase_with<'a>(
             &mut self,
