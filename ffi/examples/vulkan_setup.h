@@ -38,7 +38,7 @@ typedef struct {
 
 static Program start_instance(void) {
   const char* setting = getenv("HASHACCEL_VULKAN_VALIDATE");
-  const int validates = setting && *setting && strcmp(setting, "0") != 0;
+  const uint32_t validates = setting && *setting && strcmp(setting, "0") != 0;
   const char* layer = "VK_LAYER_KHRONOS_validation";
   const char* extensions[] = {"VK_EXT_debug_utils", "VK_EXT_validation_features"};
   VkValidationFeatureEnableEXT barriers =

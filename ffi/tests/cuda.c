@@ -1,7 +1,11 @@
 /* A program with a CUDA context, streams, memory and graphs of its own. It needs no toolkit. */
 #include <dlfcn.h>
 
+// clang-format off
 #include "check.h"
+#include "boundary.h"
+#include "replay.h"
+// clang-format on
 
 #define DRIVER(X)                                                     \
   X(cuDevicePrimaryCtxRetain, (void**, int))                          \
@@ -196,6 +200,10 @@ static void a_refusal_or_other_work_leaves_the_capture_whole(const hashaccel_dev
   hashaccel_join_table_destroy(right);
 }
 
+static void* captured;
+static void end_capture(void) { captured = end(); }
+static void replay_capture(void) { replay(captured); }
+
 static hashaccel_tensor column(uint64_t rows) {
   return (hashaccel_tensor){
       .array = array(4 * rows), .dtype = HASHACCEL_F32, .rank = 2, .shape = {rows, 1}};
@@ -279,8 +287,11 @@ struct Ledger {
   uint64_t held, limit, skew;
 };
 
+/* For an allocator with no context. */
+static struct Ledger spare = {.limit = UINT64_MAX};
+
 static uint64_t allocate(void* context, uint64_t bytes) {
-  struct Ledger* ledger = context;
+  struct Ledger* ledger = context ? context : &spare;
   uint64_t address;
   if (bytes > ledger->limit) return 0;
   CU(cuMemAlloc_v2(&address, bytes));
@@ -289,7 +300,7 @@ static uint64_t allocate(void* context, uint64_t bytes) {
 }
 
 static void deallocate(void* context, uint64_t address, uint64_t bytes) {
-  struct Ledger* ledger = context;
+  struct Ledger* ledger = context ? context : &spare;
   CU(cuMemFree_v2(address - ledger->skew));
   ledger->held -= bytes;
 }
@@ -315,7 +326,8 @@ static void memory_comes_from_the_allocator_and_goes_back(void) {
   INVALID(hashaccel_buffer_create(own, 64, &buffer), "multiples of 64");
   ledger.skew = 0;
   hashaccel_device_destroy(device);
-  HOLDS(ledger.held == 0);
+  CASE(hashaccel_device_open_with_allocator, "context", "cuda", &allocator, room());
+  HOLDS(ledger.held == 0 && spare.held == 0);
 }
 
 static void run(const hashaccel_device* device) {
@@ -341,7 +353,11 @@ static void run(const hashaccel_device* device) {
   replays_see_each_others_keys_ids_and_faults(hashaccel_device_stream(device));
   a_refusal_or_other_work_leaves_the_capture_whole(device);
   attention_replays_with_new_lengths();
+  runs_give_the_cpus_answers(hashaccel_device_stream(device), stream, begin, end_capture,
+                             replay_capture);
+  CU(cuGraphExecDestroy(captured));
   tables_keep_their_order_across_streams(device);
+  CASE(hashaccel_stream_wrap_cuda, "cu_stream", device, cu_stream, room());
   memory_comes_from_the_allocator_and_goes_back();
 
   hashaccel_device* second;

@@ -1,15 +1,22 @@
-/* What examples/vulkan.c does not show: refusals, faults, and copies on the caller's buffer. */
+/* What examples/vulkan.c does not show: refusals, faults, copies on the caller's buffer, and
+ * the other calls that can be recorded. */
 #include "../examples/vulkan_setup.h"
+// clang-format off
 #include "check.h"
+#include "boundary.h"
+#include "replay.h"
+// clang-format on
 
 #define UNSUPPORTED(call, text) FAILS(call, HASHACCEL_UNSUPPORTED, text)
 
-static hashaccel_device* wrap_after_refusals(Program* program) {
-  *program = start_instance();
+static Program program;
+
+static hashaccel_device* wrap_after_refusals(void) {
+  program = start_instance();
   hashaccel_vulkan_device vulkan = {
       .size = sizeof vulkan,
       .get_instance_proc_addr = (hashaccel_vulkan_function)vkGetInstanceProcAddr,
-      .instance = program->instance};
+      .instance = program.instance};
   VkPhysicalDeviceTimelineSemaphoreFeatures timelines = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TIMELINE_SEMAPHORE_FEATURES};
   VkPhysicalDeviceScalarBlockLayoutFeatures scalars = {
@@ -20,13 +27,18 @@ static hashaccel_device* wrap_after_refusals(Program* program) {
                                         .pNext = &addresses};
   hashaccel_vulkan_requirements needs = {.size = sizeof needs};
   INVALID(hashaccel_vulkan_get_requirements(&vulkan, NULL, &needs), "physical_device is null");
-  vulkan.physical_device = program->physical;
+  vulkan.physical_device = program.physical;
   OK(hashaccel_vulkan_get_requirements(&vulkan, NULL, &needs));
   HOLDS(needs.api_version == VK_API_VERSION_1_2 && needs.feature_count == 4 &&
         strcmp(needs.features[0], "shaderInt64") == 0);
   INVALID(hashaccel_vulkan_get_requirements(&vulkan, &features, &needs), "for timelineSemaphore;");
   HOLDS(!features.features.shaderInt64);
+  INVALID(hashaccel_vulkan_get_requirements(&vulkan, &features.features, &needs), "is not a Vk");
+  INVALID(hashaccel_vulkan_get_requirements(&vulkan, (char*)&features + 1, &needs), "misaligned");
   scalars.pNext = &timelines;
+  CASE(hashaccel_vulkan_get_requirements,
+       "get_instance_proc_addr features queue_family queue_index", &vulkan, &features,
+       sized_room(sizeof needs));
   OK(hashaccel_vulkan_get_requirements(&vulkan, &features, &needs));
 
   VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -40,22 +52,34 @@ static hashaccel_device* wrap_after_refusals(Program* program) {
                              .enabledExtensionCount = needs.extension_count,
                              .ppEnabledExtensionNames = needs.extensions,
                              .pEnabledFeatures = &features.features};
-  start_device(program, &info, 256);
+  start_device(&program, &info, 256);
   hashaccel_device* device;
-  vulkan.device = program->device, vulkan.queue_family = needs.queue_family;
+  vulkan.device = program.device, vulkan.queue_family = needs.queue_family;
   INVALID(hashaccel_device_wrap_vulkan(&vulkan, &device), "create_info is null");
   vulkan.create_info = &info, scalars.scalarBlockLayout = VK_FALSE;
   INVALID(hashaccel_device_wrap_vulkan(&vulkan, &device), "without scalarBlockLayout;");
   scalars.scalarBlockLayout = VK_TRUE, vulkan.queue_index = 1;
   INVALID(hashaccel_device_wrap_vulkan(&vulkan, &device), "no queue 1");
-  vulkan.queue_index = 0;
+  vulkan.queue_index = 0, info.pQueueCreateInfos = NULL;
+  INVALID(hashaccel_device_wrap_vulkan(&vulkan, &device), "no queues");
+  info.pQueueCreateInfos = &queue, vulkan.create_info = (char*)&info + 1;
+  INVALID(hashaccel_device_wrap_vulkan(&vulkan, &device), "misaligned");
+  vulkan.create_info = &info;
+  CASE(hashaccel_device_wrap_vulkan, "get_instance_proc_addr", &vulkan, room());
   OK(hashaccel_device_wrap_vulkan(&vulkan, &device));
   return device;
 }
 
+static void record_anew(void) {
+  VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  VK(vkResetCommandPool(program.device, program.pool, 0));
+  VK(vkBeginCommandBuffer(program.commands, &begin));
+}
+static void end_recording(void) { end_commands(&program); }
+static void run_recording(void) { run_commands(&program); }
+
 static void run(const hashaccel_device* separate) {
-  Program program;
-  hashaccel_device* device = wrap_after_refusals(&program);
+  hashaccel_device* device = wrap_after_refusals();
   const hashaccel_stream* own = hashaccel_device_stream(device);
   hashaccel_stream* recorder;
   hashaccel_buffer *buffer, *twin;
@@ -66,6 +90,8 @@ static void run(const hashaccel_device* separate) {
   OK(hashaccel_buffer_wrap_vulkan(own, program.buffer, 64, 64, &buffer));
   OK(hashaccel_buffer_wrap_vulkan(own, program.buffer, 64, 64, &twin));
   hashaccel_buffer_destroy(twin);
+  CASE(hashaccel_stream_wrap_vulkan, "", device, program.commands, room());
+  CASE(hashaccel_buffer_wrap_vulkan, "", own, program.buffer, 64, 64, room());
 
   hashaccel_table* set;
   hashaccel_table_info info = {.size = sizeof info};
@@ -105,6 +131,7 @@ static void run(const hashaccel_device* separate) {
   FAILS(hashaccel_buffer_read(recorder, buffer, 17, refused, 2), HASHACCEL_TABLE_FULL, "full");
   SAME(refused, uint8_t, 0, 1);
   OK(hashaccel_stream_wait(recorder));
+  runs_give_the_cpus_answers(own, recorder, record_anew, end_recording, run_recording);
 
   hashaccel_device_destroy(device);
   hashaccel_buffer_destroy(buffer);
