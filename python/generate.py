@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-NUMBERS = {"hashaccel_status": "c_int32", "float": "c_float", "double": "c_double", "void": "None"}
+NUMBERS = {"hashaccel_status": "c_int32", "void": "None"}
+NUMBERS |= {name: f"c_{name}" for name in ("char", "float", "double")}
 
 
 def ctype(declared: str) -> str:

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use hashaccel_core::{Result, error};
+use hashaccel_core::op::ChoosePath;
+use hashaccel_core::{Result, Text, error};
 
 /// An instruction set. Only [`Isa::available`] makes one, so holding it proves that it runs here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +52,15 @@ impl Isa {
                 error!(Unsupported, "isa is `{name}`; this processor has: {}", names.join(", "))
             },
         )
+    }
+
+    /// Names this set as the path of every call of attention.
+    pub fn explain(self, op: &mut ChoosePath) {
+        let reason = match Self::available().next() == Some(self) {
+            true => "it is the best instruction set that the processor has",
+            false => "the setting isa asks for it",
+        };
+        (op.name, op.reason) = (Text::new(&self.to_string()), Text::new(reason));
     }
 }
 

@@ -105,6 +105,7 @@ impl Backend for Cpu {
                 | Op::CountPairs(_)
                 | Op::EmitPairs(_)
                 | Op::ReserveSlots(_) => rows::submit(self, op)?,
+                Op::ChoosePath(op) => self.isa.explain(op),
                 other => attention::submit(self, other)?,
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashaccel_core::foreign::Allocator;
 use hashaccel_core::op::Api;
 use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, ensure, error};
-use hashaccel_gpu::{Launcher, Limits};
+use hashaccel_gpu::{Launcher, Limits, Matrices};
 use hashaccel_shaders::Variant;
 
 use crate::compiler::Compiler;
@@ -67,7 +67,7 @@ impl Launcher for Cuda {
     }
 
     fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        options.settings.values([hashaccel_gpu::LIMITS_SETTING])?;
+        options.settings.values(hashaccel_gpu::SETTINGS)?;
         let cuda = Self::new(Driver::shared()?, options.ordinal, options.allocator())?;
         let description = cuda.context.device.description();
         Ok((cuda, description))
@@ -76,6 +76,10 @@ impl Launcher for Cuda {
     fn limits(&self) -> Limits {
         let Device { groups, speed, .. } = self.context.device;
         Limits { groups, push_constants: false, speed }
+    }
+
+    fn matrices(&self) -> Option<Matrices> {
+        (self.context.device.architecture >= 80).then_some(Matrices::Mma)
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {

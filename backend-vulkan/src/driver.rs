@@ -52,6 +52,11 @@ impl Driver {
         Ok(Self { instance, messages: Box::default(), messenger: None, is_borrowed: true, _loader })
     }
 
+    /// The loader that it came from.
+    pub fn loader(&self) -> &ash::Entry {
+        &self._loader
+    }
+
     /// Makes an instance, with or without the validation layer.
     pub fn load(validate: bool) -> Result<Self> {
         let loader = system_loader()?;

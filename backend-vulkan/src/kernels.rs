@@ -68,14 +68,22 @@ impl Kernels {
             .data(bytemuck::cast_slice(variant.constants()));
         let spirv = variant.kernel().spirv();
         let code = vk::ShaderModuleCreateInfo::default().code(&spirv);
+        let mut subgroups = variant.constant("SUBGROUP").map(|size| {
+            vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+                .required_subgroup_size(size)
+        });
         // SAFETY: the SPIR-V needs only the context's features. A pipeline outlives its module.
         unsafe {
             let module = self.context.create_shader_module(&code, None).during(&task)?;
-            let stage = vk::PipelineShaderStageCreateInfo::default()
+            let mut stage = vk::PipelineShaderStageCreateInfo::default()
                 .stage(vk::ShaderStageFlags::COMPUTE)
                 .module(module)
                 .name(c"main")
                 .specialization_info(&constants);
+            if let Some(subgroups) = &mut subgroups {
+                let full = vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS;
+                stage = stage.flags(full).push_next(subgroups);
+            }
             let info = vk::ComputePipelineCreateInfo::default().stage(stage).layout(self.layout);
             let made =
                 self.context.create_compute_pipelines(vk::PipelineCache::null(), &[info], None);

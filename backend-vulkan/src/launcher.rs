@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ash::vk;
 use hashaccel_core::op::{Api, Op, WrapBuffer};
 use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, ensure, error};
-use hashaccel_gpu::{Launcher, Limits};
+use hashaccel_gpu::{Launcher, Limits, Matrices};
 use hashaccel_shaders::Variant;
 
 use crate::context::Context;
@@ -36,12 +36,16 @@ pub struct Vulkan {
 impl Vulkan {
     /// Opens one of the driver's devices.
     pub fn new(driver: Arc<Driver>, ordinal: u32) -> Result<Self> {
+        Self::with_features(driver, ordinal, false)
+    }
+
+    fn with_features(driver: Arc<Driver>, ordinal: u32, uses_matrices: bool) -> Result<Self> {
         let devices = Device::all(&driver)?;
         let last = devices.len() - 1;
         let device = devices.into_iter().nth(ordinal as usize).ok_or_else(|| {
             error!(Unavailable, "there is no vulkan:{ordinal}; the last is vulkan:{last}")
         })?;
-        Self::on(Context::new(driver, device)?)
+        Self::on(Context::new(driver, device, uses_matrices)?)
     }
 
     fn on(context: Arc<Context>) -> Result<Self> {
@@ -94,11 +98,12 @@ impl Launcher for Vulkan {
     }
 
     fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        options.settings.values([hashaccel_gpu::LIMITS_SETTING])?;
+        let [_, attention] = options.settings.values(hashaccel_gpu::SETTINGS)?;
+        let uses_matrices = attention.is_some_and(|path| path != "portable");
         let vulkan = match options.vulkan() {
             // SAFETY: only the unsafe `open` of the plugin's table sets these handles.
             Some(lent) => Self::on(unsafe { foreign::borrow(&lent)? })?,
-            None => Self::new(Driver::shared()?, options.ordinal)?,
+            None => Self::with_features(Driver::shared()?, options.ordinal, uses_matrices)?,
         };
         vulkan.prepare_staging()?;
         let description = vulkan.context.device.description();
@@ -116,6 +121,10 @@ impl Launcher for Vulkan {
     fn limits(&self) -> Limits {
         let device = &self.context.device;
         Limits { groups: device.groups, push_constants: true, speed: device.speed() }
+    }
+
+    fn matrices(&self) -> Option<Matrices> {
+        self.context.matrices
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {

@@ -11,6 +11,7 @@ mod error;
 mod foreign;
 mod kernels;
 mod launcher;
+mod matrices;
 mod memory;
 mod stream;
 mod transfer;

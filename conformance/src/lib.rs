@@ -74,6 +74,14 @@ pub struct Case {
 }
 
 impl Case {
+    /// Whether the case is run on a device of this name. One that names a path of attention is checked
+    /// only where the path matters.
+    pub fn applies_to(&self, device: &str) -> bool {
+        let area = self.name.strip_prefix("attention::");
+        !device.contains("/attention=")
+            || area.is_some_and(|area| !area.starts_with("plan::") && !area.starts_with("merge::"))
+    }
+
     /// Runs the case. A panic is a failure.
     pub fn run(&self, device: &Device) -> Outcome {
         let check = || (self.check)(device).and_then(|()| Ok(device.wait()?));

@@ -160,6 +160,14 @@ fn a_backend_with_its_own_layout_is_skipped_not_passed() {
 }
 
 #[test]
+fn a_backend_that_does_not_name_its_path_has_an_unknown_one() {
+    let (device, one) = (backends::<NONE>().open("cuda").unwrap(), [1f32]);
+    let all = hashaccel::Tensor::new(&one, [1, 1]);
+    let path = hashaccel::Attention::new(all, all, all).path(&device).unwrap();
+    assert!(path.name() == "unknown" && path.reason().contains("ChoosePath"), "{path}");
+}
+
+#[test]
 fn auto_passes_over_a_gpu_that_answers_wrongly() {
     assert_eq!(backends::<NONE>().open_fastest().unwrap().name(), "cuda:0");
     let device = backends::<IGNORES_THE_DIAGONAL>().open_fastest().unwrap();

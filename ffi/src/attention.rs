@@ -129,7 +129,7 @@ plain_data!(
 ///
 /// # Safety
 /// The conventions.
-unsafe fn with_attention(
+pub(crate) unsafe fn with_attention(
     stream: &Stream,
     inputs: *const hashaccel_attention_inputs,
     options: *const hashaccel_attention_options,

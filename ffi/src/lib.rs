@@ -11,6 +11,7 @@ mod boundary;
 mod device;
 mod interop;
 mod mask;
+mod path;
 mod plan;
 mod table;
 mod vulkan;

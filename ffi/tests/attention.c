@@ -57,6 +57,12 @@ static void forward_takes_a_mask_a_plan_a_bias_and_strides(void) {
   in.k.dtype = HASHACCEL_F32, in.v.rank = 0;
   INVALID(FORWARD(NULL), "past its rank of 0");
   in.v.rank = 2;
+  hashaccel_attention_path path = {.size = sizeof path};
+  hashaccel_attention_gradients no_dout = {.size = sizeof no_dout};
+  OK(hashaccel_attention_get_path(stream, &in, NULL, NULL, &path));
+  HOLDS(*path.name && *path.reason && strcmp(path.name, "unknown") != 0);
+  INVALID(hashaccel_attention_get_path(stream, &in, NULL, &no_dout, &path), "dout");
+  INVALID(hashaccel_attention_get_path(stream, &in, NULL, NULL, NULL), "path");
   NEAR(got, 0, 0);
   OK(FORWARD(NULL));
   NEAR(got, 1.5f, 2);

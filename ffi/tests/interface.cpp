@@ -184,6 +184,9 @@ static void attention_is_planned_merged_and_differentiated(const Device& device)
   HOLDS(tile == HASHACCEL_TILE_FULL && plan.info().full_tiles == 1);
   const auto attention =
       Attention(q, {k, {2, 1}}, {v, {2, 1}}).plan(plan).bias(bias).deterministic();
+  const AttentionPath path = attention.path(device);
+  HOLDS(path.name != "unknown" && !path.reason.empty());
+  HOLDS(attention.backward_path(device, q).name == path.name);
   attention.forward(device, attended);
   attention.backward(device, attended, Gradients(q).dv({dv, {2, 1}}).dbias(dbias));
   HOLDS(near(out, {3}) && near(dv, {1 / 3.f, 2 / 3.f}) && near(dbias, {-2 / 3.f, 2 / 3.f}));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hashaccel_core::{Address, Handle, Result};
 
+use crate::attention::Wish;
 use crate::sizes::Sizes;
 use crate::stream::Stream;
 use crate::{Launcher, Limits, Speed};
@@ -12,6 +13,7 @@ pub struct Device {
     pub launcher: Box<dyn Launcher>,
     pub limits: Limits,
     pub sizes: Sizes,
+    pub attention: Wish,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
     pub alarm: Address,
@@ -21,12 +23,12 @@ pub struct Device {
 
 impl Device {
     /// Without `sizes`, it takes those for its speed.
-    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>) -> Result<Arc<Self>> {
+    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>, attention: Wish) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
-        let mut device = Self { launcher, limits, sizes, alarm: 0, retired };
+        let mut device = Self { launcher, limits, sizes, attention, alarm: 0, retired };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.

@@ -4,6 +4,8 @@ use hashaccel_core::op::{Api, Op, WrapBuffer};
 use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, error};
 use hashaccel_shaders::Variant;
 
+use crate::{Matrices, OwnForward};
+
 /// What a device can do in one launch.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -54,7 +56,7 @@ pub trait Launcher: Send + Sync + 'static {
         Self: Sized;
 
     /// As [`Backend::open`](hashaccel_core::Backend::open). It allows
-    /// [`LIMITS_SETTING`](crate::LIMITS_SETTING), which [`Gpu`](crate::Gpu) reads and lists.
+    /// [`SETTINGS`](crate::SETTINGS), which [`Gpu`](crate::Gpu) reads and lists.
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)>
     where
         Self: Sized;
@@ -77,6 +79,16 @@ pub trait Launcher: Send + Sync + 'static {
 
     /// What the device can do in one launch.
     fn limits(&self) -> Limits;
+
+    /// Its matrix units. Their kernels are only launched if the setting `attention` asks for them.
+    fn matrices(&self) -> Option<Matrices> {
+        None
+    }
+
+    /// A forward kernel of its own, likewise.
+    fn own_forward(&self) -> Option<&dyn OwnForward> {
+        None
+    }
 
     /// Allocates `bytes`, a positive multiple of 16, at a multiple of 64, with any contents. Any
     /// stream may use them at once. A size past the device's limit is an error that gives the limit.

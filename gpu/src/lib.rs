@@ -2,7 +2,8 @@
 //!
 //! A backend implements [`Launcher`], and is then `plugin_table!(c"name", Gpu<ItsLauncher>)`. The
 //! setting `limits=small` splits even small work into several chunks and launches, for tests, and
-//! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`].
+//! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`]. The setting
+//! `attention=tensor`, or the name of one path, lets attention use [`Matrices`] and an [`OwnForward`].
 
 mod attention;
 mod compiled;
@@ -22,20 +23,22 @@ mod users;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub use attention::{Matrices, OwnForward};
 pub use compiled::Compiled;
 use hashaccel_core::op::Op;
 use hashaccel_core::{Address, Backend, Description, Handle, OpenOptions, Result, Settings, Text};
 pub use launcher::{Launcher, Limits, Speed};
 use parking_lot::Mutex;
 
+use crate::attention::{Wish, other_paths};
 use crate::device::Device;
 use crate::plan::Plan;
 use crate::sizes::Sizes;
 use crate::stream::{Passes, Stream};
 use crate::table::Table;
 
-/// The key of the setting that [`Gpu`] reads.
-pub const LIMITS_SETTING: &str = "limits";
+/// The keys of the settings that [`Gpu`] reads.
+pub const SETTINGS: [&str; 2] = ["limits", "attention"];
 
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
@@ -55,19 +58,26 @@ impl<L> Gpu<L> {
 
 impl<L: Launcher> Backend for Gpu<L> {
     fn describe(ordinal: u32) -> Result<Option<Description>> {
-        Ok(L::describe(ordinal)?.map(with_small_variant))
+        Ok(L::describe(ordinal)?.map(|description| with_variant(description, "limits=small")))
     }
 
     fn open(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        let is_ours = |setting: &&str| setting.split('=').next() == Some(LIMITS_SETTING);
+        let is_ours = |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
         let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
-        let [name] = Settings(&ours).values([LIMITS_SETTING])?;
+        let [name, attention] = Settings(&ours).values(SETTINGS)?;
         let sizes = name.map(Sizes::named).transpose()?;
-        let (launcher, description) = L::open_with(options)?;
-        let device = Device::new(Box::new(launcher), sizes)?;
+        let (launcher, mut description) = L::open_with(options)?;
+        let wish = Wish::of(&launcher, attention)?;
+        if name.is_none() {
+            description = with_variant(description, "limits=small");
+        }
+        for path in other_paths(&launcher).filter(|_| attention.is_none()) {
+            description = with_variant(description, &format!("attention={path}"));
+        }
+        let device = Device::new(Box::new(launcher), sizes, wish)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
-        Ok((gpu, if name.is_some() { description } else { with_small_variant(description) }))
+        Ok((gpu, description))
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
@@ -95,8 +105,8 @@ impl<L: Launcher> Backend for Gpu<L> {
     }
 }
 
-fn with_small_variant(description: Description) -> Description {
-    let variants = format!("{} limits=small", description.variants.as_str());
+fn with_variant(description: Description, settings: &str) -> Description {
+    let variants = format!("{} {settings}", description.variants.as_str());
     Description { variants: Text::new(variants.trim_start()), ..description }
 }
 
@@ -176,6 +186,11 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
                 let mut plan = plan(forward.plan);
                 let view = plan.view(passes)?;
                 attention::attend_backward(passes, view, plan.reach, &forward, op)?;
+            }
+            Op::ChoosePath(op) => {
+                let forward = op.forward()?;
+                let view = plan(forward.plan).view(passes)?;
+                attention::explain(&passes.device, &view, &forward, op);
             }
             Op::Merge(op) => attention::merge(passes, op)?,
             other => return Err(other.unsupported()),

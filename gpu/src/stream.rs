@@ -213,7 +213,7 @@ impl Passes<'_> {
         unsafe { self.launch_bytes(A::kernel().variant(constants), grid, bytes_of(arguments)) }
     }
 
-    unsafe fn launch_bytes(
+    pub unsafe fn launch_bytes(
         &mut self,
         variant: Variant,
         grid: Grid,

@@ -33,7 +33,7 @@ mod table;
 
 pub use array::{Element, Host, Id, OnDevice, Place, Sink, Source};
 pub use attention::{
-    Attended, AttendedView, Attention, Bias, Flag, Float, Gradients, Mask, Offset, Outputs, Plan,
+    Attended, AttendedView, Attention, AttentionPath, Bias, Flag, Float, Gradients, Mask, Offset, Outputs, Plan,
     PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place, merge_into,
 };
 pub use buffer::{Buffer, Slice, SliceMut};

@@ -253,14 +253,16 @@ kernels! {
     /// The sweep that makes the output.
     FORWARD = "attention_forward"(Forward), &[("ALIGNED", &ALIGNED), ("QUADS", &QUADS)], [
         "tensor", "plan/pairs", "plan/tiles", "attention/elements", "attention/softmax",
-        "attention/scores", "attention/teams", "attention/sweep", "attention/tile",
-        "attention/products", "attention/runs", "attention/forward"
+        "attention/scores", "attention/teams", "attention/sweep", "attention/rows",
+        "attention/tile", "attention/operands", "attention/products", "attention/runs",
+        "attention/forward"
     ];
     /// The sweep that makes any one gradient but the sinks'.
     BACKWARD = "attention_backward"(Backward), &[("ALIGNED", &ALIGNED), ("QUADS", &QUADS)], [
         "tensor", "plan/pairs", "plan/tiles", "attention/elements", "attention/softmax",
-        "attention/scores", "attention/teams", "attention/sweep", "attention/tile",
-        "attention/products", "attention/runs", "attention/notes", "attention/backward"
+        "attention/scores", "attention/teams", "attention/sweep", "attention/rows",
+        "attention/tile", "attention/operands", "attention/products", "attention/runs",
+        "attention/notes", "attention/backward"
     ];
     /// Fills [`Sweep::regrouping`]: a workgroup per tile of the grid.
     REGROUP = "attention_regroup"(Regroup), &[], [
@@ -283,7 +285,7 @@ kernels! {
         ["tensor", "attention/elements", "attention/softmax", "attention/teams", "attention/merge"];
 }
 
-fn declarations(text: &mut String) {
+pub(crate) fn declarations(text: &mut String) {
     crate::plan::declarations(text);
     *text += &constants! {
         LANES: u32 = LANES;

@@ -118,6 +118,12 @@ impl Variant {
         &self.constants[..self.kernel.specialized.len()]
     }
 
+    /// The value of the specialization constant with this name, if it has one.
+    pub fn constant(&self, name: &str) -> Option<u32> {
+        let id = self.kernel.specialized.iter().position(|&(known, _)| known == name)?;
+        Some(self.constants[id])
+    }
+
     /// Its whole text in CUDA C++17, which includes no header. The kernel is [`ENTRY`].
     pub fn cuda(&self) -> String {
         self.text(include_str!("../kernels/prelude/cuda.cuh"))

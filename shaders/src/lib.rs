@@ -10,6 +10,7 @@
 pub mod attention;
 mod declare;
 mod kernel;
+pub mod matrices;
 pub mod plan;
 pub mod rows;
 pub mod slots;
@@ -18,7 +19,7 @@ pub mod table;
 
 pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant};
 
-/// Every kernel.
+/// Every kernel that all devices run. The others are in [`matrices`].
 pub static KERNELS: &[&Kernel] = &[
     &rows::PACK,
     &rows::COMPLETE,
@@ -74,7 +75,7 @@ pub static KERNELS: &[&Kernel] = &[
     &attention::MERGE,
 ];
 
-/// Every variant of every kernel. No other can be made.
+/// Every variant of each of [`KERNELS`].
 pub fn variants() -> impl Iterator<Item = Variant> {
     KERNELS.iter().flat_map(|kernel| kernel.variants())
 }

@@ -22,6 +22,7 @@ mod far;
 mod forward;
 mod known;
 mod merge;
+mod paths;
 mod plan;
 mod serving;
 
@@ -31,7 +32,7 @@ pub use hashaccel_core::DType;
 pub use problem::{Diagonal, MaskParts, Packing, Pages, Problem, Sizes};
 pub use staged::Staged;
 
-pub(crate) const AREAS: [&[crate::Case]; 8] = [
+pub(crate) const AREAS: [&[crate::Case]; 9] = [
     known::CASES,
     plan::CASES,
     forward::CASES,
@@ -39,5 +40,6 @@ pub(crate) const AREAS: [&[crate::Case]; 8] = [
     serving::CASES,
     merge::CASES,
     backward::CASES,
+    paths::CASES,
     far::CASES,
 ];

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Address, Bias, Handle, Tensor};
+use crate::{Address, Bias, Handle, Tensor, Text};
 
 /// Attention forward, over the pairs that the plan keeps.
 ///
@@ -166,6 +166,36 @@ impl AttendBackward {
     pub unsafe fn forward(&self) -> crate::Result<Attend> {
         // SAFETY: the address is valid for as long as `submit` runs.
         unsafe { crate::sized::read(self.forward as *const Attend, "AttendBackward.forward") }
+    }
+}
+
+/// Says which kernels an [`Attend`] or an [`AttendBackward`] would run on, and why. It queues nothing.
+///
+/// The path depends on neither the outputs nor what any array holds. A backend may lack this operation.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct ChoosePath {
+    /// The size of this struct.
+    pub size: u64,
+    /// The host address of the forward operation, which [`Self::forward`] reads. It has no outputs and
+    /// no word for faults.
+    pub forward: u64,
+    /// To ask about backward, its [`dout`](AttendBackward::dout). Otherwise absent.
+    pub dout: Tensor,
+    /// *Out*: the path's name: one word in lower case, other than `none` and `unknown`.
+    pub name: Text<32>,
+    /// *Out*: why the call takes it and no faster one, for people.
+    pub reason: Text<256>,
+}
+
+impl ChoosePath {
+    /// The forward operation.
+    ///
+    /// # Safety
+    /// This operation is being submitted.
+    pub unsafe fn forward(&self) -> crate::Result<Attend> {
+        // SAFETY: the address is valid for as long as `submit` runs.
+        unsafe { crate::sized::read(self.forward as *const Attend, "ChoosePath.forward") }
     }
 }
 

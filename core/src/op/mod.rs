@@ -144,6 +144,7 @@ operations! {
     0x205 => MapTiles,
     0x210 => AttendBackward,
     0x211 => Merge,
+    0x212 => ChoosePath,
     #[doc(hidden)]
     0x8000_0000 => InspectTable,
     #[doc(hidden)]

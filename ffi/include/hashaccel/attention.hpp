@@ -5,6 +5,7 @@
 #include <hashaccel/array.hpp>
 #include <initializer_list>
 #include <optional>
+#include <string>
 
 namespace hashaccel {
 
@@ -161,6 +162,11 @@ class Gradients {
   hashaccel_attention_gradients raw = detail::sized<hashaccel_attention_gradients>();
 };
 
+// The kernels that a call runs on, and why: see hashaccel_attention_path.
+struct AttentionPath {
+  std::string name, reason;
+};
+
 // One call of attention. Tensors are [batch, head, position, feature].
 class Attention {
  public:
@@ -190,8 +196,19 @@ class Attention {
     const auto in = inputs();
     check(hashaccel_attention_backward(on.stream(), &in, &options_, &attended.raw, &gradients.raw));
   }
+  AttentionPath path(const StreamRef& on) const { return path_of(on, nullptr); }
+  AttentionPath backward_path(const StreamRef& on, const Tensor& dout) const {
+    const Gradients gradients(dout);
+    return path_of(on, &gradients.raw);
+  }
 
  private:
+  AttentionPath path_of(const StreamRef& on, const hashaccel_attention_gradients* gradients) const {
+    const auto in = inputs();
+    auto path = detail::sized<hashaccel_attention_path>();
+    check(hashaccel_attention_get_path(on.stream(), &in, &options_, gradients, &path));
+    return {path.name, path.reason};
+  }
   hashaccel_attention_inputs inputs() const {
     auto in = inputs_;
     in.mask = mask_ ? &*mask_ : nullptr, in.bias = &bias_;

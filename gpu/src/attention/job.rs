@@ -6,11 +6,11 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, bytes_of};
 use hashaccel_core::op::Attend;
 use hashaccel_core::plan::{Layout, TILES_PER_WORD};
 use hashaccel_core::{Address, ErrorKind, Result, Tensor, ensure};
-use hashaccel_shaders::Arguments;
+use hashaccel_shaders::{Arguments, Variant};
 use hashaccel_shaders::attention::{
     Finish, LANES, MOST_QUADS, QUADS, REGROUPING_BYTES, Regroup, Sweep, TEAMS, Target,
 };
@@ -176,11 +176,12 @@ impl Job {
 
     /// # Safety
     /// `scratch` is the room from [`find_scratch`], and `arguments` are for the call that this was made from.
+    /// `variant` gives a kernel that takes them, for a value of `QUADS`.
     pub unsafe fn run<A: Arguments>(
         &self,
         passes: &mut Passes<'_>,
         scratch: Address,
-        aligned_type: u32,
+        variant: impl Fn(u32) -> Variant,
         arguments: impl Fn(Sweep) -> A,
     ) -> Result<()> {
         let (mut finish, mut next) = (self.finish, scratch);
@@ -211,10 +212,10 @@ impl Job {
                     if self.regroups {
                         passes.launch(&[], tiles, &Regroup { plan: finish.plan, sweep, tiles })?;
                     }
-                    passes.launch_grid(
-                        &[aligned_type, thread_quads(sweep.quads)],
+                    passes.launch_bytes(
+                        variant(thread_quads(sweep.quads)),
                         grid,
-                        &arguments(sweep),
+                        bytes_of(&arguments(sweep)),
                     )?;
                     passes.launch(
                         &[],

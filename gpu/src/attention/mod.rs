@@ -5,15 +5,21 @@
 
 mod backward;
 mod job;
+mod own;
+mod path;
 
 pub use backward::attend_backward;
 use hashaccel_core::op::{self, Attend};
 use hashaccel_core::plan::Layout;
-use hashaccel_core::{Result, Tensor};
+use hashaccel_core::{Result, Tensor, Text};
 use hashaccel_shaders::attention::{Call, Forward, Merge, Scoring, TEAMS, Target};
 use hashaccel_shaders::plan::TILE;
+pub use own::{Matrices, OwnForward};
+pub use path::{Wish, other_paths};
 
 use self::job::{Job, Outline, find_scratch};
+use self::path::{Choice, sweep_variant};
+use crate::device::Device;
 use crate::reach::Reach;
 use crate::stream::Passes;
 
@@ -24,6 +30,13 @@ pub unsafe fn attend(
     op: &Attend,
 ) -> Result<()> {
     let call = describe(plan, op, Tensor::ABSENT);
+    let device = passes.device.clone();
+    let Choice { own, matrices, .. } = choose(&device, &plan, op, Tensor::ABSENT);
+    if let Some(own) = own {
+        let scratch = passes.scratch(own.scratch_bytes(&plan, op))?;
+        // SAFETY: the caller's promise, and that scratch.
+        return unsafe { own.attend(passes.handle, scratch, &call, op) };
+    }
     let outline = Outline {
         tile_heads: heads_in_a_tile(&plan, op),
         stats: op.stats,
@@ -33,12 +46,20 @@ pub unsafe fn attend(
     };
     let mut job = Job::new(outline, op, plan, reach, passes.device.sizes)?;
     let scratch = find_scratch(passes, 0, 0, std::slice::from_mut(&mut job))?;
+    let variant = |quads| sweep_variant(matrices, &call, quads);
     // SAFETY: the caller's promise, and that scratch.
-    unsafe {
-        job.run(passes, scratch, aligned_type(&call), |sweep| Forward {
-            call: Call { sweep, ..call },
-        })
-    }
+    unsafe { job.run(passes, scratch, variant, |sweep| Forward { call: Call { sweep, ..call } }) }
+}
+
+/// Fills in the answer to `op`.
+pub fn explain(device: &Device, plan: &Layout, forward: &Attend, op: &mut op::ChoosePath) {
+    let choice = choose(device, plan, forward, op.dout);
+    op.name = Text::new(choice.name());
+    op.reason = Text::new(&choice.reason(&*device.launcher, device.attention));
+}
+
+fn choose<'a>(device: &'a Device, plan: &Layout, op: &Attend, dout: Tensor) -> Choice<'a> {
+    Choice::new(&*device.launcher, device.attention, plan, op, dout)
 }
 
 pub unsafe fn merge(passes: &mut Passes<'_>, op: &op::Merge) -> Result<()> {
@@ -83,21 +104,4 @@ fn describe(plan: Layout, op: &Attend, dout: Tensor) -> Call {
 fn heads_in_a_tile(plan: &Layout, op: &Attend) -> u64 {
     let sharing = op.heads / op.kv_heads.max(plan.shape.heads);
     (1..=u64::from(TILE) / op.queries).rfind(|&heads| sharing.is_multiple_of(heads)).unwrap_or(1)
-}
-
-/// The kernels' constant `ALIGNED`.
-fn aligned_type(call: &Call) -> u32 {
-    let is_aligned = |tensor: Tensor, features: u32| {
-        let [outer @ .., inner] = tensor.strides;
-        tensor.dtype == call.q.dtype
-            && inner == 1
-            && features.is_multiple_of(4)
-            && outer.iter().all(|stride| stride % 4 == 0)
-            && tensor.address.is_multiple_of(4 * tensor.dtype.bytes() as u64)
-    };
-    let all = is_aligned(call.q, call.head_size)
-        && is_aligned(call.k, call.head_size)
-        && is_aligned(call.v, call.value_size)
-        && (!call.dout.is_present() || is_aligned(call.dout, call.value_size));
-    if all { call.q.dtype.0 } else { 0 }
 }

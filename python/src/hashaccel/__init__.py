@@ -3,7 +3,14 @@
 Arrays of NumPy, PyTorch, JAX and CuPy go in with no copy, and results are of the kind that came in.
 """
 
-from ._attention import Gradients, attention, attention_backward, merge
+from ._attention import (
+    AttentionPath,
+    Gradients,
+    attention,
+    attention_backward,
+    attention_path,
+    merge,
+)
 from ._device import Device, absent_devices, devices
 from ._library import (
     DamagedSnapshot,
@@ -34,6 +41,7 @@ from ._tables import Index, Map, Set, Statistics, load
 __version__ = _version()
 
 __all__ = [
+    "AttentionPath",
     "DamagedSnapshot",
     "Device",
     "DeviceUnavailable",
@@ -59,6 +67,7 @@ __all__ = [
     "absent_devices",
     "attention",
     "attention_backward",
+    "attention_path",
     "devices",
     "group",
     "join",

@@ -25,6 +25,14 @@ class Gradients(NamedTuple):
 
 
 @dataclass(frozen=True)
+class AttentionPath:
+    """The kernels that a call runs on, such as "avx2", "portable" or "mma", and why no faster ones."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Options:
     """All of a call but the inputs that have gradients."""
 
@@ -193,6 +201,37 @@ def attention_backward(
     """
     options = Options(mask, scale, softcap, alibi, deterministic=deterministic, device=device)
     return backward((q, k, v, bias, sinks), options, out, stats, dout, (True,) * 5)
+
+
+def attention_path(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Mask | Plan | None = None,
+    bias: Array = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    *,
+    alibi: Array = None,
+    sinks: Array = None,
+    page_table: Array = None,
+    paged_keys: int | None = None,
+    deterministic: bool = False,
+    dout: Array = None,
+    device: Device | str | None = None,
+) -> AttentionPath:
+    """The path that `attention` takes with these arguments, or with `dout` that of its backward.
+
+    The inputs are checked and prepared as for that call. No attention is computed.
+    """
+    options = Options(mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device)
+    call, gradients = _Attention((q, k, v, bias, sinks), options), None
+    if dout is not None:
+        gradients = sized(abi.attention_gradients)
+        gradients.dout = call.tensor("dout", dout)
+    path = sized(abi.attention_path)
+    call.run(lib.attention_get_path, call.inputs, call.options, gradients, path)
+    return AttentionPath(path.name.decode(), path.reason.decode())
 
 
 def merge(

@@ -134,11 +134,7 @@ impl RawAttention<'_> {
         dout: RawTensor<'_>,
         gradients: RawGradients<'_>,
     ) -> Result<()> {
-        ensure!(
-            self.pages.is_none(),
-            Unsupported,
-            "backward takes no page_table; gather K and V, or pack them"
-        );
+        self.check_is_unpaged()?;
         let scores = self.check(stream)?;
         let (shape, types) = (self.out_shape(), self.own_or_f32());
         let mut call = Call::new(stream);
@@ -196,6 +192,15 @@ impl RawAttention<'_> {
             // SAFETY: the tensors and the plan were checked against the sizes.
             unsafe { stream.submit(backward) }.map(drop)
         })
+    }
+
+    pub(super) fn check_is_unpaged(&self) -> Result<()> {
+        ensure!(
+            self.pages.is_none(),
+            Unsupported,
+            "backward takes no page_table; gather K and V, or pack them"
+        );
+        Ok(())
     }
 
     fn shape_of_dbias(&self, keys: u64) -> Result<[u64; 4]> {

@@ -11,9 +11,9 @@ struct Running {
 
 // Lets a team's lanes read each other's quad, with `of_lane`.
 FN void share_with_team(f32x4 own) {
-  barrier();
-  staged[thread_index] = own;
-  barrier();
+  team_barrier();
+  staged[LANES * team + lane] = own;
+  team_barrier();
 }
 
 FN f32x4 of_lane(u32 other) { return staged[LANES * team + other]; }
@@ -91,8 +91,8 @@ FN void save_run(Sweep sweep, u32 group, INOUT(Walk) walk, Running running) {
     }
     store_f32x4(saved_peak(sweep, group, 4u * team), peak);
     store_f32x4(saved_weight(sweep, group, 4u * team), weight);
-    staged[thread_index] = earlier;
-    staged[thread_index + 1u] = later;
+    staged[LANES * team] = earlier;
+    staged[LANES * team + 1u] = later;
   }
   barrier();
   save_sums(sweep, group, walk, of_lane(0u), of_lane(1u), running.sums);

@@ -11,38 +11,6 @@
 #define SECOND_SLICE PADDED(TILE, SLICE / 4u)
 SHARED f32x4 staged[SECOND_SLICE + SLICE * LANES * MOST_QUADS];
 
-#define EACH_QUAD(i)      \
-  UNROLLED(i, MOST_QUADS) \
-    if (i < QUADS)
-
-// A thread's share of a tile of the result. A team has 4 adjacent rows, and for those, lane `l` has
-// quads `l, l + 8, …`. Its quad `i` of row `r` is at `4 * i + r`.
-struct Sums {
-  f32x4 quads[4u * MOST_QUADS];
-};
-
-FN void clear(INOUT(Sums) sums) {
-  UNROLLED(i, 4u * MOST_QUADS) sums.quads[i] = f32x4(0.0f);
-}
-
-// A tile's part of Q, K, V or the output's gradient.
-struct Operand {
-  // Where it starts in `operand_rows`.
-  u32 rows;
-  u32 size;
-  u32 dtype;
-  u64 step;
-};
-
-FN Operand operand_of(Tensor tensor, u32 rows, u32 size) {
-  Operand operand;
-  operand.rows = rows;
-  operand.size = size;
-  operand.dtype = tensor.dtype;
-  operand.step = feature_step(tensor);
-  return operand;
-}
-
 // What does not exist is zero.
 FN f32x4 load_operand(Operand operand, u32 row, u32 feature) {
   u64 at = operand_rows[operand.rows + row];

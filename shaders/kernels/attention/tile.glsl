@@ -35,10 +35,6 @@ FN u32 own_keys(u32 low, u32 high) {
 }
 
 FN u32 key_of(u32 i, u32 j) { return 32u * i + 4u * lane + j; }
-FN u32 query_of(Sweep sweep, Tile tile, u32 row) {
-  return tile.query_tile * TILE + row / sweep.tile_heads;
-}
-FN u32 head_of(Sweep sweep, Tile tile, u32 row) { return tile.head + row % sweep.tile_heads; }
 
 // What a tile holds. The rows and keys that exist come first.
 struct Opened {
@@ -69,24 +65,6 @@ FN void locate_key(Call call, Tile tile, u32 place, bool is_paged) {
   key_numbers[place] = key;
   operand_rows[K_ROWS + place] = exists ? row_of(call.k, outer, head, position) : u64(0);
   operand_rows[V_ROWS + place] = exists ? row_of(call.v, outer, head, position) : u64(0);
-}
-
-// One of the two words of a row that exists.
-FN u32 kept_keys(Call call, Tile tile, u32 row, u32 word) {
-  u32 query = query_of(call.sweep, tile, row), kept = bits_below(tile.keys, word);
-  if (tile.state == PARTIAL && kept != 0u) {
-    kept = kept_word(call.plan, tile.bounds, tile.plan_entry, tile.plan_head, query,
-                     2u * tile.key_tile + word);
-  }
-  u32 unsure = tile.state == GATHERED ? kept & ~bits_below(tile.sure_keys, word) : 0u;
-  if (unsure == 0u) return kept;
-  QueryParts parts = find_parts(call.plan, tile.plan_entry, tile.plan_head, query);
-  do {
-    u32 bit = lowest_one(unsure), key = load_u32(tile.list + 4u * (32u * word + bit));
-    if (key >= tile.bounds.keys || !keeps(call.plan, tile.bounds, parts, key)) kept ^= 1u << bit;
-    unsure &= unsure - 1u;
-  } while (unsure != 0u);
-  return kept;
 }
 
 // Masks the keys whose page is out of range. That is a fault if any is kept.

@@ -3,6 +3,7 @@
 #define FN __device__ __forceinline__
 #define INOUT(T) T&
 #define SHARED __shared__
+#define SHARED_ALIGNED __shared__ __attribute__((aligned(16)))
 #define UNROLLED(i, count) _Pragma("unroll") for (u32 i = 0u; i < (count); ++i)
 #define SPECIALIZED(id, name, value) [[maybe_unused]] const u32 name = value;
 

@@ -17,6 +17,7 @@
 #define FN
 #define INOUT(T) inout T
 #define SHARED shared
+#define SHARED_ALIGNED shared
 #define UNROLLED(i, count) [[unroll]] for (u32 i = 0u; i < (count); ++i)
 #define SPECIALIZED(id, name, value) layout(constant_id = id) const u32 name = value;
 

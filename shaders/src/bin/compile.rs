@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs};
 
-use hashaccel_shaders::{KERNELS, Kernel};
+use hashaccel_shaders::{KERNELS, Kernel, matrices};
 use shaderc::{CompileOptions, Compiler, EnvVersion, OptimizationLevel, ShaderKind, TargetEnv};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -32,7 +32,8 @@ fn update(only_check: bool) -> Result<()> {
     let path_of = |kernel: &Kernel| folder.join(kernel.name).with_extension("spv");
     let compiler = Compiler::new()?;
     let mut changes = Vec::new();
-    for kernel in KERNELS {
+    let kernels = [KERNELS, &matrices::COOPERATIVE_F16, &matrices::COOPERATIVE_BF16].concat();
+    for &kernel in &kernels {
         let (path, spirv) = (path_of(kernel), compile(&compiler, kernel)?);
         if fs::read(&path)? != spirv {
             changes.push((path, Some(spirv)));
@@ -40,7 +41,7 @@ fn update(only_check: bool) -> Result<()> {
     }
     for entry in fs::read_dir(&folder)? {
         let path = entry?.path();
-        if KERNELS.iter().all(|kernel| path_of(kernel) != path) {
+        if kernels.iter().all(|kernel| path_of(kernel) != path) {
             changes.push((path, None));
         }
     }
