@@ -1,5 +1,6 @@
 // The parts of CUDA C++ that the kernels use, for the host's compiler. It goes before their text.
 
+#include "instructions.hpp"
 #include "kernel.hpp"
 
 static Index threadIdx, blockIdx;
@@ -8,7 +9,9 @@ static void (*pause_thread)(int line);
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#define __grid_constant__
+#define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("shared_memory")))
 #define __syncthreads() pause_thread(__LINE__)
 
@@ -38,6 +41,7 @@ inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 extern "C" float fmaf(float, float, float) noexcept;
+extern "C" float fmaxf(float, float) noexcept;
 extern "C" float exp2f(float) noexcept;
 extern "C" float log2f(float) noexcept;
 

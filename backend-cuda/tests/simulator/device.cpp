@@ -67,6 +67,7 @@ API cuDeviceGetAttribute(int* value, int attribute, int device) {
     INTEGRATED = 18,
     MAJOR = 75,
     MINOR = 76,
+    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     MEMORY_POOLS_SUPPORTED = 115
   };
   const Context& context = card(device);
@@ -79,6 +80,8 @@ API cuDeviceGetAttribute(int* value, int attribute, int device) {
       return answer(value, context.architecture / 10);
     case MINOR:
       return answer(value, context.architecture % 10);
+    case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return answer(value, most_shared_bytes(context.architecture));
     case MEMORY_POOLS_SUPPORTED:
       return answer(value, context.has_pools);
   }

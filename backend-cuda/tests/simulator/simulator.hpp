@@ -35,6 +35,12 @@ struct Image {
   bool is_ptx;
 };
 
+// The shared memory that a block has unless it asks for more, and the most that it may ask for.
+constexpr unsigned PLAIN_SHARED_BYTES = 48 << 10;
+inline unsigned most_shared_bytes(int architecture) {
+  return (architecture == 90 ? 227 : 99) << 10;
+}
+
 struct Stream;
 
 struct Context {
@@ -115,4 +121,5 @@ bool a_blocking_stream_is_captured();
 
 // Runs `thread` for every thread of a grid. `kernel.hpp` is the other side of this.
 struct Kernel;
-void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, const void* parameter);
+void run_grid(const Kernel& kernel, unsigned blocks, unsigned threads, unsigned shared_bytes,
+              const std::string& parameter);
