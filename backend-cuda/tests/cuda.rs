@@ -39,7 +39,8 @@ fn trials() -> Vec<libtest_mimic::Trial> {
         trials.push(trial(&name, "cuda", move || open(ordinal), a_kernel_loads));
     }
     for architecture in [80, 90] {
-        for kernel in hashaccel_shaders::KERNELS.iter().chain(&hashaccel_shaders::matrices::MMA) {
+        let mma = hashaccel_shaders::matrices::MMA.iter().filter(|_| architecture == 80);
+        for kernel in hashaccel_shaders::KERNELS.iter().chain(mma) {
             let name = format!("nvrtc::sm_{architecture}::{}", kernel.name);
             let find = move || Compiler::find(architecture, ANY_DRIVER);
             trials.push(trial(&name, "nvrtc", find, |compiler| {

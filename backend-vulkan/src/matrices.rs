@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use ash::{khr, vk};
 use hashaccel_gpu::Matrices;
-use hashaccel_shaders::matrices::{SHAPES, SHARED_BYTES, SUBGROUPS};
 use hashaccel_shaders::THREADS;
+use hashaccel_shaders::matrices::{SHAPES, SHARED_BYTES, SUBGROUPS};
 
 use crate::driver::{Driver, lists};
 
@@ -121,7 +121,8 @@ pub unsafe fn find(driver: &Driver, raw: vk::PhysicalDevice) -> Option<Matrices>
     };
 
     // Vulkan 1.3 guarantees the control of subgroups, though not for which stages.
-    let needed = [matrices.cooperative_matrix, since_1_2.shader_float16, since_1_2.vulkan_memory_model];
+    let needed =
+        [matrices.cooperative_matrix, since_1_2.shader_float16, since_1_2.vulkan_memory_model];
     let stages = stages.cooperative_matrix_supported_stages & sizes.required_subgroup_size_stages;
     let subgroup = usual.subgroup_size;
     let is_usable = !needed.contains(&vk::FALSE)
@@ -140,14 +141,14 @@ fn best_shape(
 ) -> Option<u32> {
     let sum = vk::ComponentTypeKHR::FLOAT32;
     SHAPES.into_iter().find(|shape| {
-        let sizes = [shape / 10_000, shape / 100 % 100, shape % 100];
+        let sizes = shape.to_le_bytes().map(u32::from);
         offered.iter().any(|each| {
-                [each.m_size, each.n_size, each.k_size] == sizes
-                    && [each.a_type, each.b_type, each.c_type, each.result_type]
-                        == [element, element, sum, sum]
-                    && each.scope == vk::ScopeKHR::SUBGROUP
-                    && each.saturating_accumulation == vk::FALSE
-            })
+            [each.m_size, each.n_size, each.k_size, 0] == sizes
+                && [each.a_type, each.b_type, each.c_type, each.result_type]
+                    == [element, element, sum, sum]
+                && each.scope == vk::ScopeKHR::SUBGROUP
+                && each.saturating_accumulation == vk::FALSE
+        })
     })
 }
 
@@ -165,6 +166,9 @@ fn the_largest_shape_that_sums_in_f32_is_chosen() {
         offer([16, 8, 16], Type::FLOAT16, Type::FLOAT32),
         offer([32, 32, 16], BFLOAT, Type::FLOAT32),
     ];
-    assert_eq!(best_shape(&offered, Type::FLOAT16), Some(16_08_16));
+    assert_eq!(
+        best_shape(&offered, Type::FLOAT16),
+        Some(hashaccel_shaders::matrices::shape(16, 8, 16))
+    );
     assert_eq!(best_shape(&offered, BFLOAT), None);
 }

@@ -69,7 +69,9 @@ pub fn run(backends: &Backends, arguments: &Arguments) -> Result<(), Failure> {
     let mut totals = Totals::default();
     for Target { name, device } in targets {
         match device {
-            Ok(device) => check(&device, &chosen_for(&name), arguments.verbose, &progress, &mut totals)?,
+            Ok(device) => {
+                check(&device, &chosen_for(&name), arguments.verbose, &progress, &mut totals)?
+            }
             Err(stop) => progress.print(&format!("{name}: {}", totals.stopped(&stop)))?,
         }
     }

@@ -77,9 +77,12 @@ impl Case {
     /// Whether the case is run on a device of this name. One that names a path of attention is checked
     /// only where the path matters.
     pub fn applies_to(&self, device: &str) -> bool {
-        let area = self.name.strip_prefix("attention::");
-        !device.contains("/attention=")
-            || area.is_some_and(|area| !area.starts_with("plan::") && !area.starts_with("merge::"))
+        let areas: &[&str] = match device.rsplit_once("/attention=") {
+            None => return true,
+            Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],
+            Some(_) => &["known", "forward", "serving", "backward", "paths", "far"],
+        };
+        areas.iter().any(|area| self.name.starts_with(&format!("attention::{area}::")))
     }
 
     /// Runs the case. A panic is a failure.

@@ -17,9 +17,9 @@ use crate::device::{hashaccel_stream, stream_of};
 pub struct hashaccel_attention_path {
     /// The size of this struct.
     pub size: u64,
-    /// On the CPU its instruction set, such as "avx2". On a GPU "portable", or on tensor cores
-    /// "cooperative", "mma" or "hopper". It is "none" if the call has no query, and "unknown" if a
-    /// plugin does not say. Later releases may add names, and choose otherwise.
+    /// On the CPU its instruction set, such as "avx2". On a GPU "portable", "decode", or on tensor
+    /// cores "cooperative", "mma" or "hopper". It is "none" if the call has no query, and "unknown"
+    /// if a plugin does not say. Later releases may add names, and choose otherwise.
     pub name: [c_char; 32],
     /// Why the call takes this path and no faster one, for people.
     pub reason: [c_char; 256],

@@ -23,7 +23,11 @@ pub struct Device {
 
 impl Device {
     /// Without `sizes`, it takes those for its speed.
-    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>, attention: Wish) -> Result<Arc<Self>> {
+    pub fn new(
+        launcher: Box<dyn Launcher>,
+        sizes: Option<Sizes>,
+        attention: Wish,
+    ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };

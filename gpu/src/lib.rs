@@ -62,7 +62,8 @@ impl<L: Launcher> Backend for Gpu<L> {
     }
 
     fn open(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        let is_ours = |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
+        let is_ours =
+            |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
         let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
         let [name, attention] = Settings(&ours).values(SETTINGS)?;

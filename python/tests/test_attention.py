@@ -155,7 +155,7 @@ def test_gradients_match_differences_of_the_definition(device):
 def test_a_call_names_its_path():
     assert ha.attention_path(Q, K, V, device="cpu/isa=portable").name == "portable"
     path = ha.attention_path(Q, K, V, dout=normal(2, 4, 19, 5), device="vulkan/attention=tensor")
-    assert path.name == "portable" and ("f32" in path.reason or "no other" in path.reason)
+    assert path.name == "portable" and "f32" in path.reason
     with pytest.raises(ha.InvalidArgument, match="dout has shape"):
         ha.attention_path(Q, K, V, dout=Q)
     with pytest.raises(ha.Unsupported, match="this device has: portable, tensor"):

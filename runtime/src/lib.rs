@@ -33,8 +33,9 @@ mod table;
 
 pub use array::{Element, Host, Id, OnDevice, Place, Sink, Source};
 pub use attention::{
-    Attended, AttendedView, Attention, AttentionPath, Bias, Flag, Float, Gradients, Mask, Offset, Outputs, Plan,
-    PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place, merge_into,
+    Attended, AttendedView, Attention, AttentionPath, Bias, Flag, Float, Gradients, Mask, Offset,
+    Outputs, Plan, PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place,
+    merge_into,
 };
 pub use buffer::{Buffer, Slice, SliceMut};
 pub use device::{

@@ -29,6 +29,12 @@ pub const MOST_QUADS: u32 = 4;
 /// adjacent and aligned as a whole, or else zero.
 const ALIGNED: [u32; 4] = [0, DType::F32.0, DType::F16.0, DType::BF16.0];
 
+/// The values of `TYPE`, which is that of all operands.
+pub(crate) const HALVES: [u32; 2] = [DType::F16.0, DType::BF16.0];
+
+/// The values of [`DECODE`]'s `ROWS`, which is [`Sweep::rows`].
+const DECODE_ROWS: [u32; 2] = [4, LANES];
+
 /// The terms that a workgroup of [`TOTAL`] adds up.
 pub const TOTAL_TERMS: u32 = 32 * THREADS;
 
@@ -155,6 +161,12 @@ shared! {
         call: Call,
     }
 
+    /// The arguments of [`DECODE`], which are those of [`FORWARD`].
+    #[expect(missing_docs)]
+    struct Decode {
+        call: Call,
+    }
+
     /// The arguments of [`BACKWARD`].
     #[expect(missing_docs)]
     struct Backward {
@@ -254,15 +266,22 @@ kernels! {
     FORWARD = "attention_forward"(Forward), &[("ALIGNED", &ALIGNED), ("QUADS", &QUADS)], [
         "tensor", "plan/pairs", "plan/tiles", "attention/elements", "attention/softmax",
         "attention/scores", "attention/teams", "attention/sweep", "attention/rows",
-        "attention/tile", "attention/operands", "attention/products", "attention/runs",
-        "attention/forward"
+        "attention/tile", "attention/runs", "attention/operands", "attention/sums",
+        "attention/products", "attention/forward", "attention/attend"
     ];
     /// The sweep that makes any one gradient but the sinks'.
     BACKWARD = "attention_backward"(Backward), &[("ALIGNED", &ALIGNED), ("QUADS", &QUADS)], [
         "tensor", "plan/pairs", "plan/tiles", "attention/elements", "attention/softmax",
         "attention/scores", "attention/teams", "attention/sweep", "attention/rows",
-        "attention/tile", "attention/operands", "attention/products", "attention/runs",
-        "attention/notes", "attention/backward"
+        "attention/tile", "attention/runs", "attention/operands", "attention/sums",
+        "attention/products", "attention/notes", "attention/backward"
+    ];
+    /// The same as [`FORWARD`] for `f16` and `bf16`, where a tile has at most `ROWS` rows.
+    DECODE = "attention_decode"(Decode), &[("TYPE", &HALVES), ("ROWS", &DECODE_ROWS)], [
+        "tensor", "plan/pairs", "plan/tiles", "attention/elements", "attention/softmax",
+        "attention/scores", "attention/teams", "attention/sweep", "attention/rows",
+        "attention/tile", "attention/runs", "attention/operands", "attention/octets",
+        "attention/decode", "attention/attend"
     ];
     /// Fills [`Sweep::regrouping`]: a workgroup per tile of the grid.
     REGROUP = "attention_regroup"(Regroup), &[], [

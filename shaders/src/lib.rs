@@ -68,6 +68,7 @@ pub static KERNELS: &[&Kernel] = &[
     &plan::LISTS,
     &attention::FORWARD,
     &attention::BACKWARD,
+    &attention::DECODE,
     &attention::REGROUP,
     &attention::FINISH,
     &attention::PREPARE,

@@ -6,16 +6,21 @@
 
 use hashaccel_core::DType;
 
-use crate::attention::{Backward, Forward, QUADS, declarations};
+use crate::attention::{Backward, Forward, HALVES, QUADS, declarations};
 use crate::kernel::declare_arguments;
 use crate::{Kernel, THREADS};
 
-/// The shapes of cooperative matrix that kernels can be made for, the best first. Each has two
-/// decimal digits for the rows, the columns and the terms of a product.
-pub const SHAPES: [u32; 5] = [16_16_16, 16_08_16, 8_16_16, 8_08_16, 8_08_08];
+/// The shapes of cooperative matrix that kernels can be made for, the best first.
+pub const SHAPES: [u32; 5] =
+    [shape(16, 16, 16), shape(16, 8, 16), shape(8, 16, 16), shape(8, 8, 16), shape(8, 8, 8)];
+
+/// A product's shape, as a kernel's constant.
+pub const fn shape(rows: u8, columns: u8, terms: u8) -> u32 {
+    u32::from_le_bytes([rows, columns, terms, 0])
+}
 
 /// The sizes of subgroup that they can be made for.
-pub const SUBGROUPS: [u32; 4] = [32, 64, 16, 8];
+pub const SUBGROUPS: [u32; 4] = [8, 16, 32, 64];
 
 /// The shared memory that each of these kernels fits in.
 pub const SHARED_BYTES: u32 = 32 << 10;
@@ -36,10 +41,13 @@ const TILES: &str = text!(
     "attention/sweep.glsl",
     "attention/rows.glsl",
     "attention/tile.glsl",
+    "attention/runs.glsl",
     "attention/operands.glsl",
+    "attention/octets.glsl",
+    "attention/sums.glsl",
     "attention/panels.glsl"
 );
-const RUNS: &str = text!("attention/matrices.glsl", "attention/runs.glsl");
+const PRODUCTS: &str = text!("attention/matrices.glsl");
 
 /// Forward and backward.
 macro_rules! sweeps {
@@ -52,7 +60,7 @@ macro_rules! sweeps {
                 specialized: $specialized,
                 declarations,
                 arguments: declare_arguments::<Forward>,
-                sources: &[$defines, TILES, $units, RUNS, text!("attention/forward.glsl")],
+                sources: &[$defines, TILES, $units, PRODUCTS, text!("attention/forward.glsl", "attention/attend.glsl")],
             },
             &Kernel {
                 name: concat!("attention_backward_", $name),
@@ -65,7 +73,7 @@ macro_rules! sweeps {
                     $defines,
                     TILES,
                     $units,
-                    RUNS,
+                    PRODUCTS,
                     text!("attention/notes.glsl", "attention/backward.glsl"),
                 ],
             },
@@ -87,7 +95,7 @@ macro_rules! absent {
 pub static MMA: [&Kernel; 2] = sweeps!(
     "mma",
     absent,
-    &[("TYPE", &[DType::F16.0, DType::BF16.0]), ("QUADS", &QUADS)],
+    &[("TYPE", &HALVES), ("QUADS", &QUADS)],
     "#define WARP_TEAMS\n",
     text!("prelude/warp.cuh", "prelude/mma.cuh")
 );

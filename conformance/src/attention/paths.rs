@@ -4,8 +4,9 @@ use fastrand::Rng;
 use hashaccel::{Attention, Device, DeviceKind, Offset, Tensor, f16};
 use hashaccel_core::DType;
 
+use super::draw::{self, pick};
 use super::solve::{causal, solve, solve_backward};
-use super::{Arrangement, Backward, Dense, Problem, Sizes};
+use super::{Arrangement, Backward, Dense, Problem, Sizes, spoil};
 use crate::{Outcome, Stop, list_cases, require};
 
 list_cases!("attention::paths":
@@ -13,6 +14,7 @@ list_cases!("attention::paths":
         a_call_takes_the_path_that_was_asked_for_or_says_why_not,
     ]
     long [
+        few_rows_in_16_bits_equal_the_reference,
         masked_nan_and_infinity_in_16_bits_have_no_effect,
         weights_under_the_range_of_f16_still_count,
         terms_outside_the_range_of_f16_still_make_gradients,
@@ -22,19 +24,23 @@ list_cases!("attention::paths":
 fn a_call_takes_the_path_that_was_asked_for_or_says_why_not(device: &Device) -> Outcome {
     let (halves, singles) = ([f16::ZERO; 128 * 128], [0f32; 128 * 128]);
     let (half, single) = (Tensor::new(&halves, [128, 128]), Tensor::new(&singles, [128, 128]));
-    let attention = Attention::new(half, half, half);
+    let setting = |key| device.name().rsplit('/').find_map(|setting| setting.strip_prefix(key));
+    let queries = if setting("attention=") == Some("decode") { 8 } else { 128 };
+    let q = Tensor::new(&halves[..queries * 128], [queries, 128]);
+    let attention = Attention::new(q, half, half);
     let forward = attention.path(device)?;
     if forward.name() == "unknown" {
         return Err(Stop::Skipped(forward.reason().into()));
     }
-    let backward = attention.backward_path(device, half)?;
-    let refused =
-        [Attention::new(single, single, single).path(device)?, attention.backward_path(device, single)?];
+    let backward = attention.backward_path(device, q)?;
+    let refused = [
+        Attention::new(single, single, single).path(device)?,
+        Attention::new(half, half, half).backward_path(device, single)?,
+    ];
     for path in [&forward, &backward].into_iter().chain(&refused) {
         require!(!path.name().is_empty() && !path.reason().is_empty(), "a path is `{path}`");
     }
 
-    let setting = |key| device.name().rsplit('/').find_map(|setting| setting.strip_prefix(key));
     match setting("attention=").or(setting("isa=")) {
         None | Some("tensor") => {}
         Some(name) if name == "portable" || device.kind() == DeviceKind::Cpu => {
@@ -45,12 +51,39 @@ fn a_call_takes_the_path_that_was_asked_for_or_says_why_not(device: &Device) -> 
             require!(forward.name() == name || forward.reason().contains("no f16"), "{forward}");
             require!(backward.name() == name || is_refusal(backward.reason()), "{backward}");
             for path in refused {
-                require!(path.name() == "portable" && is_refusal(path.reason()), "f32 takes {path}");
+                require!(
+                    path.name() == "portable" && is_refusal(path.reason()),
+                    "f32 takes {path}"
+                );
             }
         }
     }
     let empty = Attention::new(Tensor::new(&halves[..0], [0, 128]), half, half).path(device)?;
     require!(empty.name() == "none", "a call with no query takes {empty}");
+    Ok(())
+}
+
+/// At most 8 rows share their keys, under any mask and bias, with junk where they are masked.
+fn few_rows_in_16_bits_equal_the_reference(device: &Device) -> Outcome {
+    for seed in 0..20 {
+        let (random, at) = (&mut Rng::with_seed(seed), seed as usize);
+        let (queries, sharing) = [(1, 4), (1, 8), (3, 2), (1, 1), (5, 1)][at % 5];
+        let (head_size, value_size) = [(128, 128), (64, 64), (20, 7), (200, 256)][at % 4];
+        let keys = pick(random, &[40, 300, 700]);
+        let heads = 2 * sharing;
+        let sizes = Sizes { batch: 2, heads, kv_heads: 2, queries, keys, head_size, value_size };
+        let dtype = pick(random, &[DType::F16, DType::BF16]);
+        let mut problem = Problem::normal(sizes, dtype, random);
+        problem.mask = if seed % 3 == 0 { causal(Offset::BottomRight) } else { draw::mask(&sizes, random) };
+        problem.bias = random.bool().then(|| Dense::normal([1, heads, queries, keys], dtype, 2.0, random));
+        draw::decorate(&mut problem, random);
+        if random.bool() {
+            draw::serve(&mut problem, random);
+        }
+        spoil::forward(&mut problem, random);
+        let layout = pick(random, &[Arrangement::Packed, Arrangement::Scattered(seed)]);
+        solve(device, &problem, layout, seed)?;
+    }
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use hashaccel_core::{Address, DType, Result, Tensor};
 use hashaccel_shaders::attention::{Backward, Call, Prepare, RowNotes, TOTAL_TERMS, Target, Total};
 
 use super::job::{Job, Outline, find_scratch};
-use super::{choose, describe, sweep_variant};
+use super::{choose, describe};
 use crate::reach::Reach;
 use crate::stream::{Passes, groups_for};
 
@@ -48,7 +48,8 @@ pub unsafe fn attend_backward(
         reserved: 0,
     };
     let call = describe(plan, forward, op.dout);
-    let matrices = choose(&passes.device, &plan, forward, op.dout).matrices;
+    let device = passes.device.clone();
+    let path = choose(&device, &plan, forward, op.dout, |_, _| {});
     // SAFETY: the caller's promise, and that scratch.
     unsafe {
         // Queries past the lengths write no term.
@@ -63,7 +64,7 @@ pub unsafe fn attend_backward(
         }
         for job in jobs {
             let arguments = |sweep| Backward { call: Call { sweep, ..call }, notes };
-            job.run(passes, room, |quads| sweep_variant(matrices, &call, quads), arguments)?;
+            job.run(passes, room, |sweep| path.variant(&Call { sweep, ..call }), arguments)?;
         }
     }
     Ok(())

@@ -10,11 +10,11 @@ use bytemuck::{Zeroable, bytes_of};
 use hashaccel_core::op::Attend;
 use hashaccel_core::plan::{Layout, TILES_PER_WORD};
 use hashaccel_core::{Address, ErrorKind, Result, Tensor, ensure};
-use hashaccel_shaders::{Arguments, Variant};
 use hashaccel_shaders::attention::{
     Finish, LANES, MOST_QUADS, QUADS, REGROUPING_BYTES, Regroup, Sweep, TEAMS, Target,
 };
 use hashaccel_shaders::plan::TILE;
+use hashaccel_shaders::{Arguments, Variant};
 
 use crate::reach::Reach;
 use crate::sizes::Sizes;
@@ -176,12 +176,12 @@ impl Job {
 
     /// # Safety
     /// `scratch` is the room from [`find_scratch`], and `arguments` are for the call that this was made from.
-    /// `variant` gives a kernel that takes them, for a value of `QUADS`.
+    /// `variant` gives a kernel that takes them.
     pub unsafe fn run<A: Arguments>(
         &self,
         passes: &mut Passes<'_>,
         scratch: Address,
-        variant: impl Fn(u32) -> Variant,
+        variant: impl Fn(Sweep) -> Variant,
         arguments: impl Fn(Sweep) -> A,
     ) -> Result<()> {
         let (mut finish, mut next) = (self.finish, scratch);
@@ -213,7 +213,7 @@ impl Job {
                         passes.launch(&[], tiles, &Regroup { plan: finish.plan, sweep, tiles })?;
                     }
                     passes.launch_bytes(
-                        variant(thread_quads(sweep.quads)),
+                        variant(sweep),
                         grid,
                         bytes_of(&arguments(sweep)),
                     )?;
@@ -252,7 +252,7 @@ pub fn find_scratch(
 }
 
 /// The kernels' constant `QUADS`, for rows of this many.
-fn thread_quads(quads: u32) -> u32 {
+pub fn thread_quads(quads: u32) -> u32 {
     QUADS.into_iter().find(|each| quads <= each * LANES).unwrap_or(MOST_QUADS)
 }
 

@@ -11,15 +11,14 @@ mod path;
 pub use backward::attend_backward;
 use hashaccel_core::op::{self, Attend};
 use hashaccel_core::plan::Layout;
-use hashaccel_core::{Result, Tensor, Text};
+use hashaccel_core::{Result, Tensor};
 use hashaccel_shaders::attention::{Call, Forward, Merge, Scoring, TEAMS, Target};
 use hashaccel_shaders::plan::TILE;
 pub use own::{Matrices, OwnForward};
-pub use path::{Wish, other_paths};
+pub use path::{Wish, explain, other_paths};
 
 use self::job::{Job, Outline, find_scratch};
-use self::path::{Choice, sweep_variant};
-use crate::device::Device;
+use self::path::{Path, choose};
 use crate::reach::Reach;
 use crate::stream::Passes;
 
@@ -31,8 +30,8 @@ pub unsafe fn attend(
 ) -> Result<()> {
     let call = describe(plan, op, Tensor::ABSENT);
     let device = passes.device.clone();
-    let Choice { own, matrices, .. } = choose(&device, &plan, op, Tensor::ABSENT);
-    if let Some(own) = own {
+    let path = choose(&device, &plan, op, Tensor::ABSENT, |_, _| {});
+    if let Path::Own(own) = path {
         let scratch = passes.scratch(own.scratch_bytes(&plan, op))?;
         // SAFETY: the caller's promise, and that scratch.
         return unsafe { own.attend(passes.handle, scratch, &call, op) };
@@ -46,20 +45,9 @@ pub unsafe fn attend(
     };
     let mut job = Job::new(outline, op, plan, reach, passes.device.sizes)?;
     let scratch = find_scratch(passes, 0, 0, std::slice::from_mut(&mut job))?;
-    let variant = |quads| sweep_variant(matrices, &call, quads);
+    let variant = |sweep| path.variant(&Call { sweep, ..call });
     // SAFETY: the caller's promise, and that scratch.
     unsafe { job.run(passes, scratch, variant, |sweep| Forward { call: Call { sweep, ..call } }) }
-}
-
-/// Fills in the answer to `op`.
-pub fn explain(device: &Device, plan: &Layout, forward: &Attend, op: &mut op::ChoosePath) {
-    let choice = choose(device, plan, forward, op.dout);
-    op.name = Text::new(choice.name());
-    op.reason = Text::new(&choice.reason(&*device.launcher, device.attention));
-}
-
-fn choose<'a>(device: &'a Device, plan: &Layout, op: &Attend, dout: Tensor) -> Choice<'a> {
-    Choice::new(&*device.launcher, device.attention, plan, op, dout)
 }
 
 pub unsafe fn merge(passes: &mut Passes<'_>, op: &op::Merge) -> Result<()> {

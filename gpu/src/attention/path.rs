@@ -1,13 +1,15 @@
 //! Which kernels a call of attention runs on, and why.
 
-use hashaccel_core::op::Attend;
+use hashaccel_core::op::{Attend, ChoosePath};
 use hashaccel_core::plan::Layout;
-use hashaccel_core::{DType, Result, Tensor, error};
-use hashaccel_shaders::attention::{BACKWARD, Call, FORWARD};
+use hashaccel_core::{DType, Result, Tensor, Text, error};
+use hashaccel_shaders::attention::{BACKWARD, Call, DECODE, FORWARD, LANES};
 use hashaccel_shaders::{Variant, matrices};
 
-use super::{Matrices, OwnForward};
+use super::job::thread_quads;
+use super::{Matrices, OwnForward, heads_in_a_tile};
 use crate::Launcher;
+use crate::device::Device;
 
 /// What the setting `attention` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,10 +26,18 @@ impl Wish {
         match value {
             None | Some("portable") => Ok(Self::Portable),
             Some("tensor") => Ok(Self::Tensor),
-            Some(value) => other_paths(launcher).find(|&name| name == value).map(Self::Named).ok_or_else(|| {
-                let names: Vec<_> = ["portable", "tensor"].into_iter().chain(other_paths(launcher)).collect();
-                error!(Unsupported, "attention is `{value}`; this device has: {}", names.join(", "))
-            }),
+            Some(value) => other_paths(launcher)
+                .find(|&name| name == value)
+                .map(Self::Named)
+                .ok_or_else(|| {
+                    let names: Vec<_> =
+                        ["portable", "tensor"].into_iter().chain(other_paths(launcher)).collect();
+                    error!(
+                        Unsupported,
+                        "attention is `{value}`; this device has: {}",
+                        names.join(", ")
+                    )
+                }),
         }
     }
 
@@ -36,115 +46,119 @@ impl Wish {
     }
 }
 
-/// The names of a device's paths but the portable one, the best first.
+/// The kernels that a call may run on.
+#[derive(Clone, Copy)]
+pub enum Path<'a> {
+    Decode,
+    Own(&'a dyn OwnForward),
+    Matrices(Matrices),
+    Portable,
+}
+
+/// A device's paths but the portable one, the best first.
+fn faster_paths(launcher: &dyn Launcher) -> impl Iterator<Item = Path<'_>> {
+    let (own, matrices) = (launcher.own_forward(), launcher.matrices());
+    [Some(Path::Decode), own.map(Path::Own), matrices.map(Path::Matrices)].into_iter().flatten()
+}
+
+/// Their names.
 pub fn other_paths(launcher: &dyn Launcher) -> impl Iterator<Item = &'static str> {
-    let own = launcher.own_forward().map(OwnForward::name);
-    own.into_iter().chain(launcher.matrices().map(Matrices::name))
+    faster_paths(launcher).map(Path::name)
 }
 
-/// The path of one call.
-pub struct Choice<'a> {
-    pub own: Option<&'a dyn OwnForward>,
-    /// With neither, it is the portable one.
-    pub matrices: Option<Matrices>,
-    /// Each better path that was allowed, and why it does not take the call.
-    refusals: [Option<(&'static str, &'static str)>; 2],
-}
+impl Path<'_> {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Decode => "decode",
+            Self::Own(own) => own.name(),
+            Self::Matrices(Matrices::Mma) => "mma",
+            Self::Matrices(Matrices::Cooperative { .. }) => "cooperative",
+            Self::Portable => "portable",
+        }
+    }
 
-impl<'a> Choice<'a> {
-    /// For backward if `dout` is present.
-    pub fn new(
-        launcher: &'a dyn Launcher,
-        wish: Wish,
-        plan: &Layout,
-        op: &Attend,
-        dout: Tensor,
-    ) -> Self {
-        let mut choice = Self { own: None, matrices: None, refusals: [None; 2] };
-        if let Some(own) = launcher.own_forward().filter(|own| wish.allows(own.name())) {
-            match own_refusal(op, dout).or_else(|| own.refusal(plan, op)) {
-                None => return Self { own: Some(own), ..choice },
-                Some(why) => choice.refusals[0] = Some((own.name(), why)),
+    /// Why it does not take a call, which is of backward if `dout` is present.
+    fn refusal(self, plan: &Layout, op: &Attend, dout: Tensor) -> Option<&'static str> {
+        let operands = [(op.q, op.head_size), (op.k, op.head_size), (op.v, op.value_size)];
+        Some(match self {
+            Self::Portable => return None,
+            _ if op.q.dtype == DType::F32 => "q, k and v are f32, and not f16 or bf16",
+            Self::Decode | Self::Own(_) if dout.is_present() => "it has no backward",
+            Self::Decode if op.queries * heads_in_a_tile(plan, op) > LANES.into() => {
+                "over 8 rows of q share their keys"
+            }
+            Self::Own(_) if operands.iter().any(|(_, size)| size % 8 != 0) => {
+                "a head size is not a multiple of 8"
+            }
+            Self::Own(_) if operands.iter().any(|&(all, size)| !is_aligned(all, size as u32, 8)) => {
+                "the rows of q, k or v have gaps, or are not aligned to 16 bytes"
+            }
+            Self::Own(own) => return own.refusal(plan, op),
+            Self::Matrices(Matrices::Cooperative { f16: None, .. }) if op.q.dtype == DType::F16 => {
+                "the device has no f16 matrices"
+            }
+            Self::Matrices(Matrices::Cooperative { bf16: None, .. }) if op.q.dtype == DType::BF16 => {
+                "the device has no bf16 matrices"
+            }
+            Self::Matrices(_) if dout.dtype == DType::F32 => "dout is f32, and not of the type of q",
+            Self::Decode | Self::Matrices(_) => return None,
+        })
+    }
+
+    /// The kernel of a sweep of a call that it did not refuse.
+    pub fn variant(self, call: &Call) -> Variant {
+        let (pass, dtype) = (usize::from(call.dout.is_present()), call.q.dtype);
+        let quads = thread_quads(call.sweep.quads);
+        match self {
+            Self::Decode => DECODE.variant(&[dtype.0, call.sweep.rows]),
+            Self::Matrices(Matrices::Mma) => matrices::MMA[pass].variant(&[dtype.0, quads]),
+            Self::Matrices(Matrices::Cooperative { subgroup, f16, bf16 }) => {
+                let (kernels, shape) = match dtype {
+                    DType::F16 => (matrices::COOPERATIVE_F16, f16),
+                    _ => (matrices::COOPERATIVE_BF16, bf16),
+                };
+                let shape = shape.expect("a type with no shape is refused");
+                kernels[pass].variant(&[dtype.0, quads, shape, subgroup])
+            }
+            Self::Own(_) | Self::Portable => {
+                [&FORWARD, &BACKWARD][pass].variant(&[aligned_type(call), quads])
             }
         }
-        if let Some(units) = launcher.matrices().filter(|units| wish.allows(units.name())) {
-            match units.refusal(op.q.dtype, dout) {
-                None => choice.matrices = Some(units),
-                Some(why) => choice.refusals[1] = Some((units.name(), why)),
-            }
-        }
-        choice
-    }
-
-    pub fn name(&self) -> &'static str {
-        self.own.map(OwnForward::name).or(self.matrices.map(Matrices::name)).unwrap_or("portable")
-    }
-
-    pub fn reason(&self, launcher: &dyn Launcher, wish: Wish) -> String {
-        let refusals = self.refusals.iter().flatten();
-        let refusals: Vec<_> = refusals.map(|(name, why)| format!("not {name}: {why}")).collect();
-        match wish {
-            _ if !refusals.is_empty() => refusals.join("; "),
-            _ if other_paths(launcher).next().is_none() => "the device has no other path".into(),
-            Wish::Portable => "tensor cores are off without the setting attention=tensor".into(),
-            Wish::Tensor => "it is the best that the setting attention=tensor allows".into(),
-            Wish::Named(name) => format!("the setting attention={name} asks for it"),
-        }
     }
 }
 
-impl Matrices {
-    fn name(self) -> &'static str {
-        if self == Self::Mma { "mma" } else { "cooperative" }
-    }
-
-    fn refusal(self, dtype: DType, dout: Tensor) -> Option<&'static str> {
-        match (self, dtype) {
-            (_, DType::F32) => Some(ONLY_16_BITS),
-            (Self::Cooperative { f16: None, .. }, DType::F16) => {
-                Some("the device has no f16 matrices")
-            }
-            (Self::Cooperative { bf16: None, .. }, DType::BF16) => {
-                Some("the device has no bf16 matrices")
-            }
-            _ => (dout.dtype == DType::F32).then_some("dout is f32, and not of the type of q"),
-        }
-    }
+/// The best path that the device's setting allows and that takes a call. `refused` is told of each
+/// better one, and why it does not.
+pub fn choose<'a>(
+    device: &'a Device,
+    plan: &Layout,
+    op: &Attend,
+    dout: Tensor,
+    mut refused: impl FnMut(&str, &str),
+) -> Path<'a> {
+    let mut allowed =
+        faster_paths(&*device.launcher).filter(|path| device.attention.allows(path.name()));
+    let takes = |path: &Path<'_>| {
+        path.refusal(plan, op, dout).inspect(|why| refused(path.name(), why)).is_none()
+    };
+    allowed.find(takes).unwrap_or(Path::Portable)
 }
 
-const ONLY_16_BITS: &str = "q, k and v are f32, and not f16 or bf16";
-
-/// What no [`OwnForward`] takes.
-fn own_refusal(op: &Attend, dout: Tensor) -> Option<&'static str> {
-    let operands = [(op.q, op.head_size), (op.k, op.head_size), (op.v, op.value_size)];
-    if dout.is_present() {
-        Some("it has no backward")
-    } else if op.q.dtype == DType::F32 {
-        Some(ONLY_16_BITS)
-    } else if operands.iter().any(|(_, size)| size % 8 != 0) {
-        Some("a head size is not a multiple of 8")
-    } else if operands.iter().any(|&(tensor, size)| !is_aligned(tensor, size as u32, 8)) {
-        Some("the rows of q, k or v have gaps, or are not aligned to 16 bytes")
-    } else {
-        None
+/// Fills in the answer to `op`.
+pub fn explain(device: &Device, plan: &Layout, forward: &Attend, op: &mut ChoosePath) {
+    let mut refusals = Vec::new();
+    let refused = |name: &str, why: &str| refusals.push(format!("not {name}: {why}"));
+    let path = choose(device, plan, forward, op.dout, refused);
+    if device.attention == Wish::Tensor && device.launcher.matrices().is_none() {
+        refusals.push("the device offers no tensor cores".into());
     }
-}
-
-/// The kernel of a call's sweeps, in which a thread sums this many quads.
-pub fn sweep_variant(matrices: Option<Matrices>, call: &Call, quads: u32) -> Variant {
-    let (pass, dtype) = (usize::from(call.dout.is_present()), call.q.dtype);
-    match matrices {
-        None => [&FORWARD, &BACKWARD][pass].variant(&[aligned_type(call), quads]),
-        Some(Matrices::Mma) => matrices::MMA[pass].variant(&[dtype.0, quads]),
-        Some(Matrices::Cooperative { subgroup, f16, bf16 }) => {
-            let (kernels, shape) = match dtype {
-                DType::F16 => (matrices::COOPERATIVE_F16, f16),
-                _ => (matrices::COOPERATIVE_BF16, bf16),
-            };
-            let shape = shape.expect("a type with no shape is refused");
-            kernels[pass].variant(&[dtype.0, quads, shape, subgroup])
-        }
-    }
+    let reason = match (path, device.attention) {
+        (_, Wish::Portable) => "other paths are off without the setting attention=tensor".into(),
+        (Path::Decode, Wish::Tensor) => "few rows of q share their keys".into(),
+        _ if refusals.is_empty() => format!("the setting attention={} asks for it", path.name()),
+        _ => refusals.join("; "),
+    };
+    (op.name, op.reason) = (Text::new(path.name()), Text::new(&reason));
 }
 
 /// The portable kernels' constant `ALIGNED`.

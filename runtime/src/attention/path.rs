@@ -21,7 +21,7 @@ impl AttentionPath {
     /// | Device | Names |
     /// | --- | --- |
     /// | CPU | Its instruction set, such as `avx2` |
-    /// | GPU | `portable`, or on tensor cores `cooperative`, `mma` or `hopper` |
+    /// | GPU | `portable`, `decode`, or on tensor cores `cooperative`, `mma` or `hopper` |
     /// | Any | `none` if the call has no query, and `unknown` if a plugin does not say |
     ///
     /// Later releases may add names, and choose otherwise.

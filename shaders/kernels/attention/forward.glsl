@@ -98,21 +98,8 @@ FN void save_run(Sweep sweep, u32 group, INOUT(Walk) walk, Running running) {
   save_sums(sweep, group, walk, of_lane(0u), of_lane(1u), running.sums);
 }
 
-KERNEL {
-  Call call = args.call;
-  Walk walk = begin_walk(call.plan, call.sweep, group_index, pass_index, true);
-  if (walk.step >= walk.stop) return;
-  do {
-    u32 busy = begin_run(call.plan, call.sweep, walk, true);
-    if (busy != 0u) {
-      Running running;
-      running.peak = f32x4(LOWEST);
-      running.weight = f32x4(0.0f);
-      clear(running.sums);
-      do {
-        attend_tile(call, take_tile(call.plan, call.sweep, walk, busy, true), running);
-      } while (busy != 0u);
-      save_run(call.sweep, group_index, walk, running);
-    }
-  } while (next_run(call.sweep, walk));
+FN void start_running(INOUT(Running) running) {
+  running.peak = f32x4(LOWEST);
+  running.weight = f32x4(0.0f);
+  clear(running.sums);
 }

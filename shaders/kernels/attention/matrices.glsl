@@ -7,49 +7,13 @@
 // The bits of the largest weight that is to be staged.
 SHARED u32 largest_weight;
 
-// A thread's share of a panel: the same octet of four lines.
-struct Fetched {
-  u32x4 octets[4];
-};
-
-#define own_octet (thread_index % 8u)
-FN u32 own_line(u32 i) { return thread_index / 8u + 16u * i; }
-
-// The first `count` of eight features that lie `step` bytes apart, and then zeros.
-FN u32x4 gather_octet(u64 at, u64 step, u32 count) {
-  u32x4 words = u32x4(0u);
-  for (u32 left = min(count, 8u); left != 0u; --left) {
-    UNROLLED(j, 3u) words[3u - j] = (words[3u - j] << 16) | (words[2u - j] >> 16);
-    words[0] = (words[0] << 16) | load_u16(at + (left - 1u) * step);
-  }
-  return words;
-}
-
-// The 64 features from `first` on. What does not exist is zero.
-FN Fetched fetch(Operand operand, u32 first) {
-  Fetched fetched;
-  u32 feature = first + 8u * own_octet, count = operand.size - min(feature, operand.size);
-  UNROLLED(i, 4u) {
-    u64 at = operand_rows[operand.rows + own_line(i)];
-    fetched.octets[i] = u32x4(0u);
-    if (at != u64(0) && count != 0u) {
-      if (operand.is_wide) {
-        fetched.octets[i] = load_u32x4(at + 2u * feature);
-      } else {
-        fetched.octets[i] = gather_octet(at + feature * operand.step, operand.step, count);
-      }
-    }
-  }
-  return fetched;
-}
-
 // Each pair's dot product.
 FN Pairs multiply(Operand by_row, Operand by_key, u32 rows) {
   Products products;
   clear_products(products);
   u32 first = 0u;
   do {
-    Fetched of_rows = fetch(by_row, first), of_keys = fetch(by_key, first);
+    Fetched of_rows = fetch(by_row, first, EVERY_LINE), of_keys = fetch(by_key, first, EVERY_LINE);
     barrier();
     UNROLLED(i, 4u) {
       put_octet(FIRST_PANEL + PITCH * row_line(own_line(i)), own_octet, of_rows.octets[i]);
@@ -117,7 +81,7 @@ FN void accumulate(Sweep sweep, Opened opened, Pairs weights, Operand operand, b
                    bool is_guarded, INOUT(Sums) sums) {
   u32 terms = is_transposed ? opened.rows : opened.keys;
   u32 rows = is_transposed ? opened.keys : opened.rows;
-  Fetched fetched = fetch(operand, sweep.first_feature);
+  Fetched fetched = fetch(operand, sweep.first_feature, EVERY_LINE);
   if (TYPE == F16 && !is_guarded) note_largest_weight(weights);
   barrier();
   u32 unit = unit_exponent(is_guarded ? bits_of(1.0f) : largest_weight);
@@ -133,7 +97,7 @@ FN void accumulate(Sweep sweep, Opened opened, Pairs weights, Operand operand, b
       }
       barrier();
       // The next slice arrives while this one is multiplied.
-      if (2u * slice + 2u < QUADS) fetched = fetch(operand, sweep.first_feature + TILE);
+      if (2u * slice + 2u < QUADS) fetched = fetch(operand, sweep.first_feature + TILE, EVERY_LINE);
       Products products;
       clear_products(products);
       add_products(products, WEIGHT_PANEL, rows, true, terms);

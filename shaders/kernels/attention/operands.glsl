@@ -1,18 +1,4 @@
-// What the products over a tile take and give, whichever units compute them.
-
-#define EACH_QUAD(i)      \
-  UNROLLED(i, MOST_QUADS) \
-    if (i < QUADS)
-
-// A thread's share of a tile of the result. A team has 4 adjacent rows, and for those, lane `l` has
-// quads `l, l + 8, …`. Its quad `i` of row `r` is at `4 * i + r`.
-struct Sums {
-  f32x4 quads[4u * MOST_QUADS];
-};
-
-FN void clear(INOUT(Sums) sums) {
-  UNROLLED(i, 4u * MOST_QUADS) sums.quads[i] = f32x4(0.0f);
-}
+// What the products over a tile take, whichever units compute them.
 
 // A tile's part of Q, K, V or the output's gradient.
 struct Operand {

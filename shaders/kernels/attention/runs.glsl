@@ -1,4 +1,4 @@
-// A workgroup's way through its steps, and the sums that it saves.
+// A workgroup's way through its steps.
 //
 // The splits of one tile of the result take its steps in turn. Each cuts its own into runs, which
 // it sums from zero and then adds to what it has saved: that keeps the rounding of very long sums
@@ -65,18 +65,7 @@ FN bool next_run(Sweep sweep, INOUT(Walk) walk) {
   return walk.step < walk.stop;
 }
 
-// Saves `earlier * what was saved + later * sums`, with a factor for each of the team's rows. A
-// quad is only ever touched by one thread.
-FN void save_sums(Sweep sweep, u32 group, INOUT(Walk) walk, f32x4 earlier, f32x4 later, Sums sums) {
-  EACH_QUAD(i) {
-    if (4u * team < sweep.rows && lane + LANES * i < sweep.quads) {
-      EACH_ROW(r) {
-        u64 at = saved_quad(sweep, group, 4u * team + r, lane + LANES * i);
-        f32x4 saved = load_aligned(at, F32, walk.has_saved);
-        store_f32x4(at, add_scaled(sums.quads[4u * i + r], later[r], scaled(saved, earlier[r])));
-      }
-    }
-  }
+FN void note_saving(Sweep sweep, u32 group, INOUT(Walk) walk) {
   if (thread_index == 0u) store_u32(saved_flag(sweep, group), 1u);
   walk.has_saved = true;
 }

@@ -54,3 +54,10 @@ FN f32 add_alibi(QueryBias bias, u32 key, f32 score) {
   i64 apart = bias.diagonal - i64(key);
   return fma(-bias.slope, f32(apart < i64(0) ? -apart : apart), score);
 }
+
+// A score with all of its bias, which may mask the pair.
+FN f32 add_bias(Scoring scoring, QueryBias bias, u32 key, f32 score, INOUT(bool) is_kept) {
+  f32 added = dense_bias(scoring, bias, key, is_kept && is_present(scoring.bias));
+  if (is_minus_infinity(added)) is_kept = false;
+  return is_present(scoring.slopes) ? add_alibi(bias, key, score + added) : score + added;
+}

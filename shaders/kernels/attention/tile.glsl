@@ -128,14 +128,11 @@ FN void bias_row(Call call, Tile tile, u32 r, INOUT(Pairs) scores, INOUT(u32) ke
   u32 row = 4u * team + r;
   QueryBias bias = bias_of(call.scoring, tile.bounds, tile.entry, head_of(call.sweep, tile, row),
                            query_of(call.sweep, tile, row));
-  u32 read = is_present(call.scoring.bias) ? kept : 0u;
   EACH_HALF(i)
     EACH_OF_FOUR(j) {
+      bool is_kept = (kept & pair_bit(r, i, j)) != 0u;
       u32 key = key_numbers[key_of(i, j)];
-      f32 added = dense_bias(call.scoring, bias, key, (read & pair_bit(r, i, j)) != 0u);
-      if (is_minus_infinity(added)) kept &= ~pair_bit(r, i, j);
-      f32 score = scores.quads[4u * i][j] + added;
-      if (is_present(call.scoring.slopes)) score = add_alibi(bias, key, score);
-      scores.quads[4u * i][j] = score;
+      scores.quads[4u * i][j] = add_bias(call.scoring, bias, key, scores.quads[4u * i][j], is_kept);
+      if (!is_kept) kept &= ~pair_bit(r, i, j);
     }
 }

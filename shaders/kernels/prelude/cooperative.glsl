@@ -17,7 +17,7 @@
 #endif
 
 // A fragment's rows, columns and terms.
-const u32 M = SHAPE / 10000u, N = SHAPE / 100u % 100u, K = SHAPE % 100u;
+const u32 M = SHAPE % 256u, N = (SHAPE >> 8) % 256u, K = SHAPE >> 16;
 // A subgroup's fragments, which form a rectangle.
 const u32 FRAGMENTS = TILE * TILE / THREADS * SUBGROUP / (M * N);
 const u32 ACROSS = FRAGMENTS < TILE / N ? FRAGMENTS : TILE / N, DOWN = FRAGMENTS / ACROSS;

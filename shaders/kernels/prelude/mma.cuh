@@ -51,15 +51,16 @@ FN void add_products(Products& products, u32 left, u32 rows, bool is_by_term, u3
   if (first_row >= rows) return;
   UNROLLED(step, TILE / 16u) {
     if (16u * step >= terms) break;
-    u32x4 b = load_blocks(left + PITCH * (first_row + 8u * high + line) + 4u * step + 2u * low, false);
+    u32x4 b =
+        load_blocks(left + PITCH * (first_row + 8u * high + line) + 4u * step + 2u * low, false);
     UNROLLED(m, TILE / 16u) {
       u32 columns = 2u * m + low, of_terms = 2u * step + high;
       u32 at = is_by_term ? PITCH * (8u * of_terms + line) + 2u * columns
                           : PITCH * (8u * columns + line) + 2u * of_terms;
       u32x4 a = load_blocks(SECOND_PANEL + at, is_by_term);
       EACH_HALF(h) {
- mma_m16n8k16<TYPE != F16>(products.quads[2u * m + h].lanes, a.lanes, b.lanes + 2u * h);
-}
+        mma_m16n8k16<TYPE != F16>(products.quads[2u * m + h].lanes, a.lanes, b.lanes + 2u * h);
+      }
     }
   }
 }
@@ -69,7 +70,8 @@ FN Pairs pairs_of(Products products) {
   EACH_HALF(i)
     EACH_ROW(r)
       EACH_OF_FOUR(j) {
-        pairs.quads[4u * i + r][j] = products.quads[4u * i + (j & 2u) + r / 2u][2u * (j % 2u) + r % 2u];
+        pairs.quads[4u * i + r][j] =
+            products.quads[4u * i + (j & 2u) + r / 2u][2u * (j % 2u) + r % 2u];
       }
   return pairs;
 }
