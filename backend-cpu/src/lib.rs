@@ -8,9 +8,11 @@ mod isa;
 mod memory;
 mod processor;
 mod rows;
+mod scratch;
 mod table;
 mod threads;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use hashaccel_core::op::Op;
@@ -20,20 +22,25 @@ use hashaccel_core::{
 };
 
 use crate::isa::Isa;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// This backend, for the runtime to link or a plugin to export.
 pub static PLUGIN: PluginTable = plugin_table!(c"cpu", Cpu);
 
+/// A device with its default stream, or another stream, which shares the threads.
 struct Cpu {
     isa: Isa,
-    threads: Threads,
+    threads: Arc<Threads>,
     allocations: memory::Allocations,
-    table_scratch: table::Scratch,
-    attention_scratch: attention::Spare,
+    spare: Spare,
 }
 
 impl Cpu {
+    fn new(isa: Isa, threads: Arc<Threads>) -> Self {
+        Self { isa, threads, allocations: Default::default(), spare: Spare::default() }
+    }
+
     fn description(isa: Isa, threads: usize) -> Description {
         let plural = if threads == 1 { "" } else { "s" };
         let label = format!("{}, {isa}, {threads} thread{plural}", isa::processor_name());
@@ -54,13 +61,7 @@ impl Backend for Cpu {
         ensure!(ordinal == 0, Unavailable, "there is no cpu:{ordinal}; all processors are cpu:0");
         let [isa, threads] = settings.values(["isa", "threads"])?;
         let (isa, threads) = (Isa::choose(isa)?, Threads::choose(threads)?);
-        let cpu = Self {
-            isa,
-            threads: Threads::new(threads)?,
-            allocations: Default::default(),
-            table_scratch: Default::default(),
-            attention_scratch: Default::default(),
-        };
+        let cpu = Self::new(isa, Arc::new(Threads::new(threads)?));
         Ok((cpu, Self::description(isa, threads)))
     }
 
@@ -72,7 +73,9 @@ impl Backend for Cpu {
         self.allocations.free(address);
     }
 
-    unsafe fn submit(&self, _stream: Handle, op: Op<'_>) -> Result<()> {
+    unsafe fn submit(&self, stream: Handle, op: Op<'_>) -> Result<()> {
+        // SAFETY: a stream's handle is a live box.
+        let cpu = unsafe { (stream as *const Self).as_ref() }.unwrap_or(self);
         let copy = |from: u64, to: u64, bytes: u64| {
             // SAFETY: both ends of a copy span its bytes.
             unsafe { (to as *mut u8).copy_from(from as *const u8, bytes as usize) }
@@ -80,8 +83,14 @@ impl Backend for Cpu {
         // SAFETY: the caller keeps each operation's rules.
         unsafe {
             match op {
-                Op::CreateStream(op) => op.stream = 1,
-                Op::DestroyStream(_) => {}
+                Op::CreateStream(op) => {
+                    let stream = Self::new(self.isa, self.threads.clone());
+                    op.stream = Box::into_raw(Box::new(stream)) as Handle;
+                }
+                Op::DestroyStream(op) => drop(Box::from_raw(op.stream as *mut Self)),
+                Op::CapScratch(_) | Op::ScratchStatus(_) | Op::CountScratch(_) => {
+                    cpu.spare.meter.submit(op, || cpu.spare.release())?;
+                }
                 Op::Upload(op) => copy(op.host, op.device, op.bytes),
                 Op::Download(op) => copy(op.device, op.host, op.bytes),
                 Op::Zero(op) => (op.device as *mut u8).write_bytes(0, op.bytes as usize),
@@ -97,15 +106,15 @@ impl Backend for Cpu {
                 | Op::Export(_)
                 | Op::MeasureProbes(_)
                 | Op::TableScratch(_)
-                | Op::InspectTable(_) => table::submit(self, op)?,
+                | Op::InspectTable(_) => table::submit(cpu, op)?,
                 Op::Pack(_)
                 | Op::Unpack(_)
                 | Op::AssignShards(_)
                 | Op::GroupRows(_)
                 | Op::CountPairs(_)
                 | Op::EmitPairs(_)
-                | Op::ReserveSlots(_) => rows::submit(self, op)?,
-                other => attention::submit(self, other)?,
+                | Op::ReserveSlots(_) => rows::submit(cpu, op)?,
+                other => attention::submit(cpu, other)?,
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ use std::alloc::{self, Layout};
 use std::collections::HashMap;
 use std::ptr::NonNull;
 
+use hashaccel_core::meter::Charge;
 use hashaccel_core::{Address, Result, error};
 use parking_lot::Mutex;
 
@@ -11,6 +12,8 @@ use parking_lot::Mutex;
 pub struct Memory {
     start: NonNull<u8>,
     layout: Layout,
+    /// Present if it is scratch.
+    charge: Option<Charge>,
 }
 
 // SAFETY: `Memory` owns its bytes, as a `Box` does.
@@ -33,7 +36,12 @@ impl Memory {
             // SAFETY: the size is not zero.
             _ => unsafe { alloc::alloc_zeroed(layout) },
         };
-        Ok(Self { start: NonNull::new(start).ok_or_else(failed)?, layout })
+        Ok(Self { start: NonNull::new(start).ok_or_else(failed)?, layout, charge: None })
+    }
+
+    pub fn charged(mut self, charge: Charge) -> Self {
+        self.charge = Some(charge);
+        self
     }
 
     pub fn as_ptr(&self) -> *mut u8 {

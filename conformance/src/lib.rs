@@ -6,6 +6,7 @@
 pub mod attention;
 mod guarded;
 mod memory;
+mod scratch;
 mod tables;
 mod targets;
 
@@ -95,7 +96,12 @@ use list_cases;
 
 /// The whole suite.
 pub fn cases() -> impl Iterator<Item = Case> {
-    [memory::CASES].into_iter().chain(tables::AREAS).chain(attention::AREAS).flatten().copied()
+    [memory::CASES, scratch::CASES]
+        .into_iter()
+        .chain(tables::AREAS)
+        .chain(attention::AREAS)
+        .flatten()
+        .copied()
 }
 
 /// Fails at the first row where `got` is not `want`.
@@ -106,7 +112,7 @@ pub fn same_rows<T: PartialEq + fmt::Debug>(what: &str, got: &[T], want: &[T]) -
     Err(Stop::Failed(format!("{what} is {got:?} in row {row} of {rows}, not {want:?}")))
 }
 
-/// Skips the case if the backend keeps its own layout, which the suite then cannot read.
+/// Skips the case if the backend lacks what it asks for, such as a layout that the suite can read.
 fn inspected<T>(result: hashaccel::Result<T>) -> Outcome<T> {
     result.map_err(|error| match error.kind() {
         hashaccel::ErrorKind::Unsupported => Stop::Skipped(error.to_string()),

@@ -17,6 +17,8 @@ mod bias;
 mod error;
 pub mod foreign;
 mod mask;
+#[doc(hidden)]
+pub mod meter;
 pub mod op;
 #[doc(hidden)]
 pub mod plan;

@@ -12,6 +12,7 @@ mod device;
 mod interop;
 mod mask;
 mod plan;
+mod scratch;
 mod table;
 mod vulkan;
 

@@ -55,6 +55,9 @@ static void owners_outlive_their_device(const std::string& name) {
     listed |= info.name == device->info().name && info.reason.empty();
   HOLDS(listed);
   auto stream = std::make_optional<Stream>(*device);
+  stream->set_scratch_cap(1 << 20);
+  HOLDS(stream->scratch_usage().cap == 1 << 20);
+  HOLDS(device->scratch_usage().cap == HASHACCEL_NO_SCRATCH_CAP);
   Set<uint32_t> set(*stream, TableOptions().capacity(2).fixed().seed(0).load(0.5));
   const Buffer<uint32_t> keys(*device, Words{4, 4, 5, 6});
   Buffer<uint8_t> refused(*stream, 4);

@@ -195,6 +195,16 @@ static void a_map_reduces_erases_and_exports(void) {
   OK(hashaccel_table_reserve_scratch(stream, map, 1000, HASHACCEL_SCRATCH_COLUMNS, &reserved));
   HOLDS(sized >= 4000 && reserved == sized);
   FAILS(hashaccel_table_reserve_scratch(stream, map, 1, 64, NULL), HASHACCEL_UNSUPPORTED, "flags");
+
+  hashaccel_scratch_usage usage = {.size = sizeof usage};
+  OK(hashaccel_stream_get_scratch_usage(stream, &usage));
+  HOLDS(usage.cap == HASHACCEL_NO_SCRATCH_CAP && usage.peak >= usage.held && usage.held >= 4000);
+  OK(hashaccel_stream_set_scratch_cap(stream, 100));
+  OK(hashaccel_stream_get_scratch_usage(stream, &usage));
+  HOLDS(usage.cap == 100 && usage.held == 0 && usage.peak == 0);
+  FAILS(hashaccel_table_reserve_scratch(stream, map, 1000, 0, NULL), HASHACCEL_OUT_OF_MEMORY,
+        "cap is 100");
+  OK(hashaccel_stream_set_scratch_cap(stream, HASHACCEL_NO_SCRATCH_CAP));
   hashaccel_table_destroy(map);
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hashaccel_core::meter::Charge;
 use hashaccel_core::{Address, Handle, Result};
 
 use crate::sizes::Sizes;
@@ -40,12 +41,18 @@ impl Device {
 
     /// At least `bytes`, with any contents.
     pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
+        self.allocate_with(bytes, None)
+    }
+
+    /// The same for scratch, which counts for as long as it lives.
+    pub fn allocate_with(
+        self: &Arc<Self>,
+        bytes: u64,
+        charge: Option<Charge>,
+    ) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
-        Ok(Arc::new(Memory {
-            address: self.launcher.allocate(bytes)?,
-            bytes,
-            device: self.clone(),
-        }))
+        let address = self.launcher.allocate(bytes)?;
+        Ok(Arc::new(Memory { address, bytes, device: self.clone(), _charge: charge }))
     }
 }
 
@@ -66,6 +73,7 @@ pub struct Memory {
     pub address: Address,
     pub bytes: u64,
     device: Arc<Device>,
+    _charge: Option<Charge>,
 }
 
 impl Memory {

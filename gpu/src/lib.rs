@@ -119,6 +119,7 @@ unsafe fn submit(stream: &Arc<Stream>, op: Op<'_>) -> Result<()> {
             }
             Op::Download(op) => stream.download(op.host as *mut u8, op.device, op.bytes)?,
             Op::Zero(op) => stream.zero(op.device, op.bytes)?,
+            Op::CapScratch(_) | Op::ScratchStatus(_) | Op::CountScratch(_) => stream.meter(op)?,
             Op::DestroyTable(op) => drop(take::<Mutex<Table>>(op.table)),
             Op::DestroyPlan(op) => drop(take::<Mutex<Plan>>(op.plan)),
             other => submit_passes(&mut stream.begin()?, other)?,

@@ -7,7 +7,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use bytemuck::{Pod, bytes_of};
-use hashaccel_core::op::WrapStream;
+use hashaccel_core::meter::Meter;
+use hashaccel_core::op::{Op, WrapStream};
 use hashaccel_core::{Address, Handle, Result, ensure, error};
 use hashaccel_shaders::{Arguments, Header, PUSH_BYTES, THREADS, Variant};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,6 +22,8 @@ pub struct Stream {
     pub handle: Handle,
     is_borrowed: bool,
     scratch: Mutex<Scratch>,
+    /// Counts the scratch of passes, and the runtime's.
+    meter: Arc<Meter>,
     /// The memory that its recorded work uses.
     kept: Mutex<BTreeMap<Address, Arc<Memory>>>,
 }
@@ -48,8 +51,8 @@ impl Stream {
     }
 
     fn of(device: Arc<Device>, handle: Handle, is_borrowed: bool) -> Arc<Self> {
-        let (scratch, kept) = Default::default();
-        Arc::new(Self { device, handle, is_borrowed, scratch, kept })
+        let (scratch, meter, kept) = Default::default();
+        Arc::new(Self { device, handle, is_borrowed, scratch, meter, kept })
     }
 
     pub fn is_recording(&self) -> Result<bool> {
@@ -64,6 +67,11 @@ impl Stream {
         let Device { launcher, retired, .. } = &*self.device;
         // SAFETY: both streams are alive.
         unsafe { launcher.order(*retired, self.handle).or_else(|_| launcher.wait(self.handle)) }
+    }
+
+    /// Runs one of the operations on scratch.
+    pub fn meter(&self, op: Op<'_>) -> Result<()> {
+        self.meter.submit(op, || self.scratch.lock().passes = None)
     }
 
     /// Takes the stream's scratch for one operation.
@@ -155,7 +163,37 @@ impl Deref for Passes<'_> {
 impl Passes<'_> {
     /// The stream's scratch, with at least `bytes` and any contents. Earlier results are void.
     pub fn scratch(&mut self, bytes: u64) -> Result<Address> {
-        self.at_least(|scratch| &mut scratch.passes, bytes)
+        let (bytes, room) = (bytes.max(1).next_multiple_of(16), self.scratch_room());
+        if bytes > room {
+            return Err(self.meter.refusal(bytes, self.idle_bytes()));
+        }
+        // What is too small goes first, so that the two need not fit together.
+        let held = self.scratch.passes.take();
+        let held_bytes = held.as_ref().map(|memory| memory.bytes);
+        let held = held.filter(|memory| memory.bytes >= bytes);
+        let memory = held.map_or_else(|| self.allocate(scratch_size(bytes).min(room)), Ok);
+        // It may have been reserved for other calls, so a failure takes it back.
+        let memory = memory.inspect_err(|_| {
+            self.scratch.passes = held_bytes.and_then(|held| self.allocate(held).ok());
+        })?;
+        self.keep(&memory);
+        Ok(self.scratch.passes.insert(memory).address)
+    }
+
+    /// The most that the cap lets [`scratch`](Self::scratch) give, a multiple of 16.
+    pub fn scratch_room(&self) -> u64 {
+        let held = self.scratch.passes.as_ref().map_or(0, |memory| memory.bytes);
+        held.max(self.meter.room().saturating_add(self.idle_bytes()) & !15)
+    }
+
+    /// What giving up the present scratch would free.
+    fn idle_bytes(&self) -> u64 {
+        let idle = self.scratch.passes.as_ref().filter(|memory| !memory.is_recorded());
+        idle.map_or(0, |memory| memory.bytes)
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Arc<Memory>> {
+        self.device.allocate_with(bytes, Some(self.meter.charge(bytes, || ())?))
     }
 
     /// If the passes are recorded, holds memory that they use until the stream is destroyed.
@@ -163,25 +201,6 @@ impl Passes<'_> {
         if self.is_recording {
             self.kept.lock().insert(memory.address, memory.clone());
         }
-    }
-
-    fn at_least(
-        &mut self,
-        part: fn(&mut Scratch) -> &mut Option<Arc<Memory>>,
-        bytes: u64,
-    ) -> Result<Address> {
-        // What is too small goes first, so that the two need not fit together.
-        let held = part(&mut self.scratch).take();
-        let held_bytes = held.as_ref().map(|memory| memory.bytes);
-        let held = held.filter(|memory| memory.bytes >= bytes);
-        let memory = held.map_or_else(|| self.device.allocate(scratch_size(bytes)), Ok);
-        // It may have been reserved for other calls, so a failure takes it back.
-        let memory = memory.inspect_err(|_| {
-            let again = held_bytes.and_then(|held| self.device.allocate(held).ok());
-            *part(&mut self.scratch) = again;
-        })?;
-        self.keep(&memory);
-        Ok(part(&mut self.scratch).insert(memory).address)
     }
 
     /// Gets all that a kernel's launches need. An operation that changes a table or plan in several
@@ -251,9 +270,13 @@ impl Passes<'_> {
 
     /// Where arguments of this size go, unless they go in the launch's parameter.
     fn room_for_arguments(&mut self, bytes: usize) -> Result<Option<Address>> {
-        (self.device.limits.push_constants && HEADER + bytes > PUSH_BYTES)
-            .then(|| self.at_least(|scratch| &mut scratch.arguments, MOST_ARGUMENT_BYTES as u64))
-            .transpose()
+        if !self.device.limits.push_constants || HEADER + bytes <= PUSH_BYTES {
+            return Ok(None);
+        }
+        let held = self.scratch.arguments.take();
+        let memory = held.map_or_else(|| self.device.allocate(MOST_ARGUMENT_BYTES as u64), Ok)?;
+        self.keep(&memory);
+        Ok(Some(self.scratch.arguments.insert(memory).address))
     }
 }
 

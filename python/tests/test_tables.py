@@ -200,3 +200,20 @@ def test_a_forked_worker_can_use_a_table_on_the_cpu():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+def test_a_scratch_cap_is_kept_and_named(device):
+    opened, keys = ha.Device(device), np.arange(1000, dtype=np.int16)
+    table = ha.Set("int16", device=opened)
+    opened.set_scratch_cap(100)
+    try:
+        with pytest.raises(ha.OutOfMemory, match="cap is 100;"):
+            table.insert(keys)
+        opened.set_scratch_cap(12_000)
+        table.insert(keys)
+        usage = opened.scratch_usage()
+        assert usage.held <= usage.peak
+        assert 4000 <= usage.peak <= usage.cap == 12_000
+    finally:
+        opened.set_scratch_cap(None)
+    assert (len(table), opened.scratch_usage().cap) == (1000, None)

@@ -42,7 +42,7 @@ pub use device::{
 };
 pub use half::{bf16, f16};
 pub use hashaccel_core::{DType, Error, ErrorKind, Result};
-pub use stream::Stream;
+pub use stream::{ScratchUsage, Stream};
 pub use table::{
     Batches, Buckets, Columns, Erase, Find, Grouping, Groups, Index, Insert, JoinKind, JoinOptions,
     JoinTable, Keys, KeysOf, Map, Matches, OnDuplicate, Probe, Reservation, RowMask, Set, SlotFlag,

@@ -27,7 +27,6 @@ use hashaccel_core::op::{Attend, Op};
 use hashaccel_core::plan::Bounds;
 
 use self::plan::OwnedPlan;
-pub use self::scratch::Spare;
 use crate::Cpu;
 use crate::threads::Threads;
 
@@ -52,14 +51,14 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
                 let plan = (*plan(op.plan)).view();
                 let alone = alone_if_overlapping(op, plan.pairs.bounds)?;
                 let threads = alone.as_ref().unwrap_or(&cpu.threads);
-                forward::run(&call::Call::new(op, plan, cpu.isa), threads, &cpu.attention_scratch)?;
+                forward::run(&call::Call::new(op, plan, cpu.isa), threads, &cpu.spare)?;
             }
             Op::AttendBackward(op) => {
                 let forward = op.forward()?;
                 let plan = (*plan(forward.plan)).view();
                 let alone = alone_if_overlapping(&forward, plan.pairs.bounds)?;
                 let threads = alone.as_ref().unwrap_or(&cpu.threads);
-                backward::run((op, &forward), plan, cpu.isa, threads, &cpu.attention_scratch)?;
+                backward::run((op, &forward), plan, cpu.isa, threads, &cpu.spare)?;
             }
             Op::Merge(op) => merge::run(op, cpu.isa, &cpu.threads),
             other => return Err(other.unsupported()),

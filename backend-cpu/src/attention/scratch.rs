@@ -2,10 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 use hashaccel_core::Result;
-use parking_lot::Mutex;
 
 use super::kernels::{Features, Kept, Lanes, PANEL, TILE_KEYS};
 use crate::memory::Memory;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// What a tile of keys is loaded into. Every row starts on a cache line.
@@ -40,35 +40,29 @@ impl<'a> Scratch<'a> {
     }
 }
 
-/// Memory that a device keeps between calls, which spares them the page faults of fresh memory.
-#[derive(Default)]
-pub struct Spare(Mutex<Vec<Block>>);
-
-struct Block {
-    memory: Memory,
-    bytes: usize,
-}
-
 /// Scratch for each thread of a call.
 pub struct Team<'a> {
     spare: &'a Spare,
     threads: &'a Threads,
-    blocks: Vec<Block>,
+    blocks: Vec<Memory>,
 }
 
 impl Spare {
-    /// At least these bytes for each of so many threads.
+    /// At least these bytes for each of so many threads, or for as many as there is scratch for.
     pub(super) fn team<'a>(
         &'a self,
         threads: &'a Threads,
         workers: usize,
         bytes: usize,
     ) -> Result<Team<'a>> {
-        let take = |_| {
-            let spare = self.0.lock().pop().filter(|block| block.bytes >= bytes);
-            spare.map_or_else(|| Ok(Block { memory: Memory::zeroed(bytes as u64)?, bytes }), Ok)
+        let take = || {
+            let spare = self.blocks.lock().pop().filter(|block| block.len() >= bytes);
+            spare.map_or_else(|| self.memory(bytes as u64), Ok)
         };
-        Ok(Team { spare: self, threads, blocks: (0..workers).map(take).collect::<Result<_>>()? })
+        let mut blocks = Vec::with_capacity(workers);
+        blocks.push(take()?);
+        blocks.extend((1..workers).map_while(|_| take().ok()));
+        Ok(Team { spare: self, threads, blocks })
     }
 }
 
@@ -76,10 +70,10 @@ impl Team<'_> {
     /// Runs `work` once with each thread's scratch.
     pub fn run(&mut self, work: impl Fn(Scratch<'_>) + Sync) {
         self.threads.run(self.blocks.len(), &|worker| {
-            let Block { memory, bytes } = &self.blocks[worker];
+            let memory = &self.blocks[worker];
             // SAFETY: the block is aligned and initialised, and only this part of this run has it.
             work(Scratch(unsafe {
-                std::slice::from_raw_parts_mut(memory.as_ptr().cast(), bytes / 4)
+                std::slice::from_raw_parts_mut(memory.as_ptr().cast(), memory.len() / 4)
             }))
         });
     }
@@ -87,7 +81,7 @@ impl Team<'_> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        let mut spare = self.spare.0.lock();
+        let mut spare = self.spare.blocks.lock();
         let room = self.threads.count().saturating_sub(spare.len());
         spare.extend(self.blocks.drain(..).take(room));
     }

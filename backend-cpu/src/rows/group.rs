@@ -10,7 +10,6 @@ use hashaccel_core::op::GroupRows;
 
 use super::{Number, PART_ROWS, input, output, prefetch};
 use crate::Cpu;
-use crate::memory::Memory;
 
 /// The most bins: each is written at a cache line of its own, and those lines must stay in cache.
 const MOST_BINS: usize = 1024;
@@ -115,7 +114,7 @@ unsafe fn sort_by_bins<N: Number>(cpu: &Cpu, op: &GroupRows) -> Option<()> {
     // Each part has a cursor for each bin, on cache lines of its own.
     let stride = (bins.count + 1).next_multiple_of(16);
     let pair_bytes = if bins.shift == 0 { 0 } else { 8 * rows };
-    let scratch = Memory::zeroed((8 * parts * stride + pair_bytes) as u64).ok()?;
+    let scratch = cpu.spare.memory((8 * parts * stride + pair_bytes) as u64).ok()?;
     let cursors = scratch.as_ptr() as Address;
     let pairs = cursors + (8 * parts * stride) as u64;
 

@@ -45,7 +45,7 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
                 (false, true) => join::emit::<i64, i32>(cpu, op),
                 (false, false) => join::emit::<i64, i64>(cpu, op),
             },
-            Op::ReserveSlots(op) => slots::reserve(op)?,
+            Op::ReserveSlots(op) => slots::reserve(cpu, op)?,
             other => return Err(other.unsupported()),
         }
     }

@@ -7,6 +7,7 @@ use hashaccel_core::op::{ReserveSlots, fault};
 use hashaccel_core::{Result, error};
 
 use super::{input, output, prefetch};
+use crate::Cpu;
 use crate::table::rows::Column;
 
 /// The rounds in which each row moves by itself. At any ordinary load they place every row.
@@ -32,9 +33,11 @@ struct Convoy {
     end: u32,
 }
 
-pub unsafe fn reserve(op: &ReserveSlots) -> Result<()> {
+pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     let rows = op.rows as usize;
     // All is allocated before anything changes. Most of it is never touched.
+    let row_bytes = size_of::<Waiting>() + size_of::<Convoy>() + size_of::<(u32, u32)>();
+    let _charge = cpu.spare.charge(op.rows * row_bytes as u64)?;
     let (mut waiting, convoys, heads) = (room_for(rows)?, room_for(rows)?, room_for(rows)?);
     // SAFETY: the caller's promise.
     let (mut buckets, starts, steps) = unsafe {

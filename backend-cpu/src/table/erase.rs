@@ -43,8 +43,9 @@ impl Removal {
 /// The arrays keep the rules of [`Erase`].
 pub unsafe fn erase(cpu: &Cpu, table: &mut Table, batch: &Removal) {
     // SAFETY: the caller's promise.
-    cpu.table_scratch
-        .lend(cpu, batch.rows.len, |shared| unsafe { erase_in_chunks(cpu, table, batch, shared) });
+    super::Scratch::lend(cpu, batch.rows.len, |shared| unsafe {
+        erase_in_chunks(cpu, table, batch, shared)
+    });
     if table.store.erased > upkeep::erases_allowed(&table.store.view.layout) {
         upkeep::upkeep(cpu, table);
     }

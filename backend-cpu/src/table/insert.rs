@@ -77,8 +77,11 @@ struct Summary {
 /// The operation keeps the rules in its documentation.
 pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     let mut batch = Batch::new(table, op);
+    // Stages must leave room for what the batch cannot do without.
+    let (rows, least) = (batch.rows.len, Undo::least_bytes(table, batch.rows.len));
+    let staged = if cpu.spare.allows(super::Scratch::bytes(cpu, rows) + least) { rows } else { 0 };
     // SAFETY: the caller's promise.
-    cpu.table_scratch.lend(cpu, batch.rows.len, |shared| unsafe {
+    super::Scratch::lend(cpu, staged, |shared| unsafe {
         let view = &table.store.view;
         let is_plain = !has_numbers(&view.layout) && !view.has_holes && batch.reduction.is_none();
         if shared.is_none() && is_plain && batch.rows.len <= table.room() {

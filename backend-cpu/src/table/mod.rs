@@ -34,10 +34,9 @@ use self::erase::Removal;
 use self::kernel::Kernels;
 pub use self::kernel::prefetch;
 use self::rows::{Column, Rows};
-pub use self::stage::Scratch;
+use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
-use crate::memory::Memory;
 
 /// With fewer rows than this each, threads cost more to wake than they save.
 const ROWS_PER_THREAD: usize = 1 << 14;
@@ -51,8 +50,6 @@ pub struct Table {
     secrets: wide::Secrets,
     store: Store,
     len: u64,
-    /// Reserved for batches that may have to be taken back.
-    undo_scratch: Mutex<Option<Memory>>,
 }
 
 impl Table {
@@ -61,7 +58,7 @@ impl Table {
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;
-        Ok(Self { spec, kernels, secrets, store, len: 0, undo_scratch: Mutex::new(None) })
+        Ok(Self { spec, kernels, secrets, store, len: 0 })
     }
 
     fn capacity(&self) -> u64 {
@@ -95,16 +92,23 @@ impl Table {
 
     fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
         let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
-        let undo = undo::scratch_bytes(self, rows);
-        op.bytes = Scratch::bytes(cpu, rows).saturating_add(undo) as u64;
+        let (mut undo, mut stages) = (undo::scratch_bytes(self, rows), Scratch::bytes(cpu, rows));
+        if op.reserve != 0 && !cpu.spare.allows(undo.saturating_add(stages)) {
+            undo = undo.min(rows);
+            stages = if cpu.spare.allows(undo.saturating_add(stages)) { stages } else { 0 };
+        }
+        op.bytes = stages.saturating_add(undo) as u64;
         if op.reserve != 0 {
-            cpu.table_scratch.reserve(cpu, rows)?;
-            let mut reserved = self.undo_scratch.lock();
-            if reserved.as_ref().map_or(0, Memory::len) < undo {
-                *reserved = Some(Memory::zeroed(undo as u64)?);
+            if op.bytes > cpu.spare.meter.room() {
+                cpu.spare.release();
             }
+            if cpu.spare.undo.lock().as_ref().map_or(0, |memory| memory.len()) < undo {
+                let memory = cpu.spare.memory(undo as u64)?;
+                *cpu.spare.undo.lock() = Some(memory.into());
+            }
+            Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
             // The first time that a thread sleeps, `parking_lot` may allocate.
-            Condvar::new().wait_for(&mut reserved, Duration::ZERO);
+            Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::ZERO);
         }
         Ok(())
     }

@@ -5,6 +5,8 @@
 //! Otherwise the rows that add keys are *flagged*, so that those can be erased again, and the batch
 //! changes no value until it has added them all.
 
+use std::sync::Arc;
+
 use hashaccel_core::Result;
 use hashaccel_core::op::{RowMask, TableKind};
 
@@ -35,8 +37,8 @@ enum Way {
 
 pub struct Undo {
     way: Way,
-    /// Scratch for this batch alone, if the table has too little reserved.
-    _memory: Option<Memory>,
+    /// The stream's reserved scratch, or some for this batch alone.
+    _memory: Option<Arc<Memory>>,
     /// The table's first memory and length, and the rows that were done, when it grew.
     original: Option<(Store, u64, usize)>,
 }
@@ -56,21 +58,27 @@ pub fn scratch_bytes(table: &Table, rows: usize) -> usize {
 }
 
 impl Undo {
+    /// The scratch that is enough for a batch of this many rows.
+    pub fn least_bytes(table: &Table, rows: usize) -> usize {
+        if table.spec.fixed || rows <= table.room() || table.len == 0 { 0 } else { rows }
+    }
+
     /// Gets ready for a batch, to which it may give an array for `new`.
     pub fn new(cpu: &Cpu, table: &mut Table, batch: &mut Batch) -> Result<Self> {
         let rows = batch.rows.len;
-        if table.spec.fixed || rows <= table.room() || table.len == 0 {
+        if Self::least_bytes(table, rows) == 0 {
             return Ok(Self { way: Way::Clear, _memory: None, original: None });
         }
         let (reduces, bytes) = (batch.reduction.is_some(), table.store.memory.len());
         let copies = prefers_copy(table, rows, reduces) && (reduces || !batch.new.is_some());
-        let (reserved, mut memory) = (table.undo_scratch.get_mut().as_ref(), None);
-        let fits = |bytes| reserved.is_some_and(|reserved| reserved.len() >= bytes);
+        let idle = |memory: &&Arc<Memory>| Arc::strong_count(memory) == 1;
+        let mut memory = cpu.spare.undo.lock().as_ref().filter(idle).cloned();
+        let reserved = memory.as_ref().map_or(0, |memory| memory.len());
+        let fits = |bytes| reserved >= bytes;
         let mut scratch = |bytes: usize| -> Result<usize> {
-            Ok(match reserved {
-                Some(reserved) if fits(bytes) => reserved.as_ptr() as usize,
-                _ => memory.insert(Memory::zeroed(bytes as u64)?).as_ptr() as usize,
-            })
+            let held = memory.take().filter(|held| held.len() >= bytes);
+            let held = held.map_or_else(|| cpu.spare.memory(bytes as u64).map(Arc::new), Ok)?;
+            Ok(memory.insert(held).as_ptr() as usize)
         };
         let way = if copies
             && (fits(bytes) || !fits(rows))

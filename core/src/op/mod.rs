@@ -13,6 +13,7 @@ mod interop;
 mod memory;
 mod plan;
 mod rows;
+mod scratch;
 mod table;
 
 pub use attention::*;
@@ -23,6 +24,7 @@ pub use interop::*;
 pub use memory::*;
 pub use plan::*;
 pub use rows::*;
+pub use scratch::*;
 pub use table::*;
 
 use crate::{Error, Result, error, sized};
@@ -117,6 +119,9 @@ operations! {
     0x012 => WrapBuffer,
     0x013 => ReleaseBuffer,
     0x014 => VulkanRequirements,
+    0x020 => CapScratch,
+    0x021 => ScratchStatus,
+    0x022 => CountScratch,
     0x100 => CreateTable,
     0x101 => DestroyTable,
     0x102 => TableStatus,

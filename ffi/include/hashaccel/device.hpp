@@ -63,6 +63,15 @@ class StreamRef {
  public:
   // Waits for the work queued so far, and throws any fault that it raised.
   void wait() const { check(hashaccel_stream_wait(stream())); }
+  // Limits the memory that calls work in, or with HASHACCEL_NO_SCRATCH_CAP lifts the limit.
+  void set_scratch_cap(uint64_t bytes) const {
+    check(hashaccel_stream_set_scratch_cap(stream(), bytes));
+  }
+  hashaccel_scratch_usage scratch_usage() const {
+    auto usage = detail::sized<hashaccel_scratch_usage>();
+    check(hashaccel_stream_get_scratch_usage(stream(), &usage));
+    return usage;
+  }
   const hashaccel_stream* stream() const noexcept { return stream_.get(); }
 
  protected:

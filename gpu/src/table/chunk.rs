@@ -14,17 +14,29 @@ pub struct Rows {
     pub count: u32,
 }
 
+/// A cap cuts chunks no smaller than this.
+pub const LEAST_ROWS: u32 = 256;
+
 impl Rows {
-    /// Their size is the device's alone, because a float sum is rounded after each.
-    pub fn chunks(passes: &Passes<'_>, rows: u64) -> impl Iterator<Item = Self> + use<> {
-        let most = passes.device.sizes.chunk_rows;
-        let chunk = move |first: u64| Self { first, count: (rows - first).min(most.into()) as u32 };
-        (0..rows).step_by(most as usize).map(chunk)
+    /// The largest chunk of a batch. Its size is the device's alone.
+    pub fn first(passes: &Passes<'_>, rows: u64) -> Self {
+        Self { first: 0, count: rows.min(passes.device.sizes.chunk_rows.into()) as u32 }
     }
 
-    /// No later chunk is larger.
-    pub fn first(passes: &Passes<'_>, rows: u64) -> Self {
-        Self::chunks(passes, rows).next().unwrap_or(Self { first: 0, count: 0 })
+    /// This chunk, halved until the cap allows the scratch that it `needs`, if it ever does.
+    pub fn within_cap(mut self, passes: &Passes<'_>, needs: impl Fn(Self) -> u64) -> Self {
+        let room = passes.scratch_room();
+        while self.count > LEAST_ROWS && needs(self) > room {
+            self.count = self.count.div_ceil(2).max(LEAST_ROWS);
+        }
+        self
+    }
+
+    /// Chunks of this size, from this one up to row `end`.
+    pub fn until(self, end: u64) -> impl Iterator<Item = Self> {
+        let most = self.count.max(1);
+        let chunk = move |first: u64| Self { first, count: (end - first).min(most.into()) as u32 };
+        (self.first..end).step_by(most as usize).map(chunk)
     }
 
     pub fn end(self) -> u64 {

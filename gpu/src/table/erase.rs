@@ -1,6 +1,6 @@
 //! Erasing, and the tidying that keeps it from having a lasting cost.
 
-use hashaccel_core::op::Erase;
+use hashaccel_core::op::{Erase, TableKind};
 use hashaccel_core::{ErrorKind, Result};
 use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, shape_of};
 
@@ -19,9 +19,16 @@ impl Table {
         if passes.is_recording {
             passes.scratch(self.tidying_bytes())?;
         }
+        let needs = |rows| Needs::with_sites(rows, 0).bytes();
+        let first = Rows::first(passes, op.rows).within_cap(passes, needs);
+        passes.scratch(needs(first))?;
         self.prepare_erasing(passes, tidies)?;
+        if op.values != 0 && self.spec.kind == TableKind::MAP {
+            // The runtime may unpack the removed values, which exist nowhere else by then.
+            passes.prepare::<hashaccel_shaders::rows::UnpackRows>(&[])?;
+        }
         (self.len.is_exact, self.has_holes, self.erased) = (false, true, erased);
-        for rows in Rows::chunks(passes, op.rows) {
+        for rows in first.until(op.rows) {
             // SAFETY: the caller's promise.
             unsafe { self.erase_chunk(passes, op, rows)? };
         }
@@ -35,8 +42,6 @@ impl Table {
     pub(super) fn prepare_erasing(&self, passes: &mut Passes<'_>, tidies: bool) -> Result<()> {
         passes.prepare::<kernels::Elect>(&shape_of(&self.spec))?;
         passes.prepare::<kernels::Remove>(&ANY_SHAPE)?;
-        // The runtime may unpack the removed values, which exist nowhere else by then.
-        passes.prepare::<hashaccel_shaders::rows::UnpackRows>(&[])?;
         if tidies {
             passes.prepare::<kernels::Occupancy>(&ANY_SHAPE)?;
             passes.prepare::<kernels::Tidy>(&ANY_SHAPE)?;

@@ -40,12 +40,11 @@ impl Table {
         let direct = op.on_duplicate == OnDuplicate::ANY
             && self.can_insert_directly()
             && self.has_room(op.rows);
-        if !direct {
-            self.prepare_insert(passes, op)?;
-        }
+        let first =
+            if direct { Rows::first(passes, op.rows) } else { self.prepare_insert(passes, op)? };
         let mut undo = self.may_grow(op.rows).then(Undo::default);
         // SAFETY: the caller's promise.
-        let added = Rows::chunks(passes, op.rows).try_for_each(|rows| unsafe {
+        let added = first.until(op.rows).try_for_each(|rows| unsafe {
             if direct {
                 self.add_directly(passes, op, rows)
             } else {
@@ -66,19 +65,21 @@ impl Table {
         self.spec.key_bytes == 4 && !self.spec.is_wide() && self.spec.kind != TableKind::INDEX
     }
 
-    fn prepare_insert(&self, passes: &mut Passes<'_>, op: &Insert) -> Result<()> {
-        let rows = Rows::first(passes, op.rows);
-        let has_chunks = rows.end() < op.rows;
-        let mut bytes = self.adding_needs(rows, self.has_holes).bytes();
+    /// Gives the first chunk of keys to add.
+    fn prepare_insert(&self, passes: &mut Passes<'_>, op: &Insert) -> Result<Rows> {
+        let needs = |rows| self.adding_needs(rows, self.has_holes).bytes();
+        let rows = Rows::first(passes, op.rows).within_cap(passes, needs);
+        let mut bytes = needs(rows);
         self.prepare_adding(passes, self.has_holes)?;
         if update::changes_values(op.on_duplicate) {
-            bytes = bytes.max(update::needs(rows, op.on_duplicate).bytes());
-            update::prepare(passes, op.on_duplicate, has_chunks && op.won != 0)?;
+            let changed = update::first_chunk(passes, op);
+            bytes = bytes.max(update::needs(changed, op.on_duplicate).bytes());
+            update::prepare(passes, op.on_duplicate, changed.end() < op.rows && op.won != 0)?;
         }
-        if has_chunks && self.may_grow(op.rows) {
+        if rows.end() < op.rows && self.may_grow(op.rows) {
             passes.prepare::<kernels::RollBack>(&ANY_SHAPE)?;
         }
-        passes.scratch(bytes).map(drop)
+        passes.scratch(bytes).map(|_| rows)
     }
 
     pub(super) fn prepare_adding(&self, passes: &mut Passes<'_>, has_holes: bool) -> Result<()> {

@@ -23,7 +23,7 @@ use hashaccel_core::table::{Layout, Spec};
 use hashaccel_core::{Address, DType, Result};
 use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, shape_of};
 
-use self::chunk::Rows;
+use self::chunk::{LEAST_ROWS, Rows};
 use self::storage::{Storage, copy};
 use crate::stream::{Grid, Passes, scratch_size};
 use crate::users::Users;
@@ -95,26 +95,27 @@ impl Table {
         let rows = Rows::first(passes, op.rows);
         let (is_map, value_bytes) = (self.spec.kind == TableKind::MAP, self.spec.payload_bytes);
         let rule = if is_map && value_bytes <= 8 { OnDuplicate::MIN } else { OnDuplicate::LAST };
-        let needs = [
-            MAX_WIDTH.into(),
-            self.adding_needs(rows, true).bytes(),
-            update::needs(rows, rule).bytes(),
-            self.tidying_bytes(),
-        ];
-        let bytes = needs.into_iter().fold(0, u64::max);
-        op.bytes = scratch_size(bytes);
+        let needs = |rows| {
+            let changes =
+                self.adding_needs(rows, true).bytes().max(update::needs(rows, rule).bytes());
+            changes.max(MAX_WIDTH.into())
+        };
+        op.bytes = scratch_size(needs(rows).max(self.tidying_bytes()));
         if op.reserve != 0 {
-            passes.scratch(bytes)?;
+            let least = needs(Rows { count: rows.count.min(LEAST_ROWS), ..rows });
+            op.bytes = op.bytes.min(passes.scratch_room()).max(least);
+            passes.scratch(op.bytes)?;
             passes.prepare::<kernels::Find>(&shape_of(&self.spec))?;
             if self.can_insert_directly() {
                 passes.prepare::<kernels::InsertAny>(&shape_of(&self.spec))?;
             }
             self.prepare_adding(passes, true)?;
             self.prepare_erasing(passes, true)?;
-            // The runtime packs columns, and widths that it pads, before its call.
+            // The runtime packs columns, and widths that it pads, and unpacks the latter.
             passes.prepare::<hashaccel_shaders::rows::PackColumn>(&[])?;
+            passes.prepare::<hashaccel_shaders::rows::UnpackRows>(&[])?;
             if is_map {
-                update::prepare(passes, rule, op.rows > rows.count.into())?;
+                update::prepare(passes, rule, op.rows > LEAST_ROWS.into())?;
             }
         }
         Ok(())
@@ -142,7 +143,7 @@ impl Table {
         self.note_recording(passes)?;
         self.users.before_read(passes)?;
         let missing = self.missing(passes, op)?;
-        for rows in Rows::chunks(passes, op.rows) {
+        for rows in Rows::first(passes, op.rows).until(op.rows) {
             let chunk = self.chunk(rows, op.keys, op.values, op.id_type);
             let find = kernels::Find {
                 table: self.view(),

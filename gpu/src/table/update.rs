@@ -34,6 +34,15 @@ pub fn needs(rows: Rows, rule: OnDuplicate) -> Needs {
     Needs::with_sites(rows, if rule == OnDuplicate::LAST { 0 } else { 16 * u64::from(rows.count) })
 }
 
+/// The first chunk. A float sum is rounded after each, so a cap may not cut those.
+pub fn first_chunk(passes: &Passes<'_>, op: &Insert) -> Rows {
+    let (whole, rule) = (Rows::first(passes, op.rows), op.on_duplicate);
+    if sums(rule) && is_float(op.value_type) {
+        return whole;
+    }
+    whole.within_cap(passes, |rows| needs(rows, rule).bytes())
+}
+
 /// Loads the kernels that adding keys does not use.
 pub fn prepare(passes: &mut Passes<'_>, rule: OnDuplicate, confirms: bool) -> Result<()> {
     if rule != OnDuplicate::LAST {
@@ -54,12 +63,12 @@ impl Table {
         if !changes_values(op.on_duplicate) {
             return Ok(());
         }
-        for rows in Rows::chunks(passes, op.rows) {
+        let first = first_chunk(passes, op);
+        for rows in first.until(op.rows) {
             // SAFETY: the caller's promise.
             unsafe { self.update_chunk(passes, op, rows)? };
         }
-        for rows in Rows::chunks(passes, op.rows).filter(|rows| op.won != 0 && rows.end() < op.rows)
-        {
+        for rows in first.until(op.rows).filter(|rows| op.won != 0 && rows.end() < op.rows) {
             let confirm = kernels::Confirm {
                 table: self.view(),
                 chunk: self.chunk(rows, op.keys, 0, op.id_type),

@@ -4,7 +4,7 @@ Arrays of NumPy, PyTorch, JAX and CuPy go in with no copy, and results are of th
 """
 
 from ._attention import Gradients, attention, attention_backward, merge
-from ._device import Device, absent_devices, devices
+from ._device import Device, ScratchUsage, absent_devices, devices
 from ._library import (
     DamagedSnapshot,
     DeviceUnavailable,
@@ -50,6 +50,7 @@ __all__ = [
     "Matches",
     "OutOfMemory",
     "Plan",
+    "ScratchUsage",
     "Set",
     "Slots",
     "Statistics",

@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from . import _abi as abi
-from ._library import Handle, InvalidArgument, check, lib, sized, text
+from ._library import Handle, InvalidArgument, check, integer, lib, sized, text
 
 _KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU: "software gpu"}
 
@@ -17,6 +18,20 @@ _PER_THREAD_STREAM = 2
 
 # Each device's borrowed streams, shared so that any Device's `wait` covers them.
 _borrowed: dict[str, dict[tuple[int, int], Handle]] = {}
+
+
+class ScratchUsage(NamedTuple):
+    """A device's scratch in bytes: each stream's cap, and the sums over its streams."""
+
+    cap: int | None
+    held: int
+    peak: int
+
+
+def _scratch_of(stream: Handle | int) -> abi.scratch_usage:
+    usage = sized(abi.scratch_usage)
+    check(lib.stream_get_scratch_usage(stream, ctypes.byref(usage)))
+    return usage
 
 
 class Device:
@@ -52,12 +67,28 @@ class Device:
         for stream in list(self._borrowed.values()):
             check(lib.stream_wait(stream))
 
+    def set_scratch_cap(self, size: int | None) -> None:
+        """Limits the bytes that calls on each stream work in, and starts the peak afresh.
+
+        A call that is short takes a slower path with the same results, or raises OutOfMemory.
+        """
+        cap = abi.NO_SCRATCH_CAP if size is None else integer("size", size)
+        for stream in [self._stream, *self._borrowed.values()]:
+            check(lib.stream_set_scratch_cap(stream, cap))
+
+    def scratch_usage(self) -> ScratchUsage:
+        """The cap, the scratch that is held, and the most that was since the cap was set."""
+        each = [_scratch_of(stream) for stream in [self._stream, *self._borrowed.values()]]
+        cap = None if each[0].cap == abi.NO_SCRATCH_CAP else each[0].cap
+        return ScratchUsage(cap, sum(it.held for it in each), sum(it.peak for it in each))
+
     def _borrow(self, cuda_stream: int, owner: object) -> Handle:
         """The caller's CUDA stream. It has scratch and faults of its own, so it is kept alive."""
         key = cuda_stream, threading.get_ident() if cuda_stream == _PER_THREAD_STREAM else 0
         if key not in self._borrowed:
             stream = Handle(lib.stream_wrap_cuda, lib.stream_destroy, self._handle, cuda_stream)
             stream.keeps = owner
+            check(lib.stream_set_scratch_cap(stream, _scratch_of(self._stream).cap))
             self._borrowed.setdefault(key, stream)
         return self._borrowed[key]
 

@@ -1,6 +1,7 @@
 //! Queues of work, and the faults that they report.
 
 mod borrowed;
+mod scratch;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Uploa
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
+pub(crate) use self::scratch::Loan;
+pub use self::scratch::ScratchUsage;
 use crate::Device;
 use crate::device::driver::{Allocation, Driver};
 

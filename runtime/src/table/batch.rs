@@ -5,12 +5,14 @@ use bytemuck::Zeroable;
 use hashaccel_core::op::{self, MAX_WIDTH, Pack, Unpack};
 use hashaccel_core::{Address, DType, Result, ensure, error};
 use parking_lot::MutexGuard;
+use smallvec::SmallVec;
 
 use super::{RawColumn, RawKeys, RowMask};
 use crate::Stream;
 use crate::array::RawArray;
 use crate::call::{Access, Call};
 use crate::device::driver::Allocation;
+use crate::stream::Loan;
 
 /// The number of ids or row numbers that an `i32` can hold.
 pub const I32_IDS: u64 = 1 << 31;
@@ -44,14 +46,25 @@ pub struct Batch<'a> {
     first: &'static str,
     /// The stream's reserved memory for packed rows, and the bytes of it in use.
     reserved: Option<(MutexGuard<'a, Option<Allocation>>, u64)>,
-    /// A padded output, to be unpacked once it is written.
-    unpack: Option<Unpack>,
+    /// Whether that may be used.
+    may_lock: bool,
+    /// The scratch that it has allocated.
+    loan: Loan<'a>,
+    /// The padded outputs, to be unpacked once they are written.
+    unpacks: SmallVec<[Unpack; 2]>,
 }
 
 impl<'a> Batch<'a> {
     /// A batch with the rows of the array that errors call `first`.
     pub fn new(stream: &'a Stream, first: &'static str, rows: u64) -> Self {
-        Self { call: Call::new(stream), rows, first, reserved: None, unpack: None }
+        let (call, loan, unpacks) = (Call::new(stream), Loan::new(stream), SmallVec::new());
+        Self { call, rows, first, reserved: None, may_lock: true, loan, unpacks }
+    }
+
+    /// The batch of a call that has locked its table already. It leaves the stream's reserved memory
+    /// alone, since other calls lock that before their table.
+    pub fn under_lock(stream: &'a Stream, first: &'static str, rows: u64) -> Self {
+        Self { may_lock: false, ..Self::new(stream, first, rows) }
     }
 
     /// The same call, whose next arrays have other rows.
@@ -150,7 +163,7 @@ impl<'a> Batch<'a> {
         Ok(pack.packed)
     }
 
-    /// Keys or values to write. A batch has one such array at most.
+    /// Keys or values to write.
     pub fn output(
         &mut self,
         name: &'static str,
@@ -162,8 +175,8 @@ impl<'a> Batch<'a> {
             return Ok(out);
         }
         let packed = self.scratch(padded(width))?;
-        self.unpack =
-            Some(Unpack { rows: self.rows, bytes: width, packed, out, ..Default::default() });
+        let rows = self.rows;
+        self.unpacks.push(Unpack { rows, bytes: width, packed, out, ..Default::default() });
         Ok(packed)
     }
 
@@ -235,6 +248,9 @@ impl<'a> Batch<'a> {
     /// Memory for `width` bytes a row, until the call ends: the stream's, if enough is reserved.
     pub fn scratch(&mut self, width: u64) -> Result<Address> {
         let (bytes, stream) = (scratch_bytes(self.rows, width)?, self.call.stream());
+        if !self.may_lock {
+            return self.allocate(bytes);
+        }
         let (reserved, used) = self.reserved.get_or_insert_with(|| (stream.packing(), 0));
         match &**reserved {
             Some(memory) if bytes <= memory.bytes - *used => {
@@ -244,9 +260,19 @@ impl<'a> Batch<'a> {
             _ => {
                 // With nothing of the stream's in use, other threads' calls need not wait for this.
                 self.reserved.take_if(|(_, used)| *used == 0);
-                self.call.allocate(bytes)
+                self.allocate(bytes)
             }
         }
+    }
+
+    /// Scratch of the call's own.
+    pub fn allocate(&mut self, bytes: u64) -> Result<Address> {
+        self.loan.add(bytes)?;
+        let address = self.call.allocate(bytes)?;
+        if self.call.stream().is_recording()? {
+            self.loan.keep();
+        }
+        Ok(address)
     }
 
     /// Submits `pack` for these columns of the batch.
@@ -260,14 +286,14 @@ impl<'a> Batch<'a> {
 
     /// Submits the call's work, unless it has no rows.
     pub fn run(self, submit: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (stream, unpack) = (self.call.stream(), self.unpack);
+        let (stream, unpacks) = (self.call.stream(), &self.unpacks);
         if self.rows == 0 {
             return Ok(());
         }
         self.call.run(|| {
             submit()?;
             // SAFETY: `output` sized both ends.
-            unpack.map_or(Ok(()), |unpack| unsafe { stream.submit(unpack) }.map(drop))
+            unpacks.iter().try_for_each(|&unpack| unsafe { stream.submit(unpack) }.map(drop))
         })
     }
 

@@ -1,13 +1,12 @@
 //! Copying out what a table holds.
 
-use hashaccel_core::op::{CountExport, Export, Unpack};
-use hashaccel_core::{Address, Result};
+use hashaccel_core::Result;
+use hashaccel_core::op::{CountExport, Export};
 
 use super::RawTable;
-use super::batch::{Batch, padded, scratch_bytes};
+use super::batch::Batch;
 use crate::Stream;
 use crate::array::RawArray;
-use crate::call::Access;
 
 /// The outputs of an export, each with exactly its rows.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,31 +35,18 @@ impl RawTable {
         let RawExport { keys, values, live } = outputs(rows)?;
         self.check_kind(values.is_some(), live.is_some())?;
 
-        let (mut batch, mut unpacks) = (Batch::new(stream, "the table", rows), Vec::new());
-        // The stream's reserved memory is no use here: other calls lock that before their table.
-        let mut output = |name, array, bytes| -> Result<Address> {
-            let out = batch.data(name, array, bytes, Access::Write)?;
-            if out == 0 || padded(bytes) == bytes {
-                return Ok(out);
-            }
-            let packed = batch.call.allocate(scratch_bytes(rows, padded(bytes))?)?;
-            unpacks.push(Unpack { rows, bytes, packed, out, ..Default::default() });
-            Ok(packed)
-        };
+        let mut batch = Batch::under_lock(stream, "the table", rows);
         let export = Export {
             table: self.handle,
             rows,
-            keys: output("keys", keys, self.schema.key_bytes)?,
-            values: output("values", values, self.schema.value_bytes)?,
+            keys: batch.output("keys", keys, self.schema.key_bytes)?,
+            values: batch.output("values", values, self.schema.value_bytes)?,
             live: batch.flags("live", live)?,
             ..Default::default()
         };
         if export.keys | export.values | export.live != 0 {
             // SAFETY: nothing changes the table now, and the arrays were checked against the rows.
-            batch.run(|| unsafe {
-                stream.submit(export)?;
-                unpacks.into_iter().try_for_each(|unpack| stream.submit(unpack).map(drop))
-            })?;
+            batch.run(|| unsafe { stream.submit(export) }.map(drop))?;
         }
         Ok(rows)
     }

@@ -200,7 +200,7 @@ pub unsafe fn raw_group<'a>(
             let used = array.part("offsets", 0..(groups + 1) * width)?;
             batch.call.array("offsets", used, Access::Write, width)?
         }
-        None => batch.call.allocate((groups + 1) * width)?,
+        None => batch.allocate((groups + 1) * width)?,
     };
 
     let mut kept = rows.to_le_bytes();

@@ -6,7 +6,6 @@ use hashaccel_core::op::TableScratch;
 use super::RawTable;
 use super::batch::{padded, scratch_bytes};
 use crate::Stream;
-use crate::device::driver::Allocation;
 
 /// The batches that scratch is for. The rows of the largest convert into one.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +41,8 @@ impl From<u64> for Batches<'_> {
 
 #[doc(hidden)]
 impl RawTable {
-    /// The bytes of scratch that such batches need. With `reserve`, the stream then holds them.
+    /// The bytes of scratch that such batches need. With `reserve`, the stream then holds them, or
+    /// as many as its cap allows.
     pub fn scratch(&self, batches: Batches<'_>, reserve: bool) -> Result<u64> {
         let (stream, rows) = (self.on(batches.stream)?, batches.rows);
         let packed = |width: u64, always: bool| {
@@ -50,12 +50,8 @@ impl RawTable {
         };
         let packing = packed(self.schema.key_bytes, batches.columns)?
             + packed(self.schema.value_bytes, false)?;
-        if reserve && packing > 0 {
-            let mut held = stream.packing();
-            if held.as_ref().is_none_or(|held| held.bytes < packing) {
-                let old = held.replace(Allocation::new(stream.driver(), packing)?);
-                old.into_iter().for_each(|old| stream.retire(old));
-            }
+        if reserve {
+            stream.reserve_packing(packing)?;
         }
         let _shared = self.bound.read();
         let scratch = TableScratch {

@@ -19,9 +19,9 @@ use super::call::Call;
 use super::kernels::{Features, Kernels, Strip};
 use super::output::statistics;
 use super::panel::Panel;
-use super::scratch::Spare;
 use super::walk::MOST_PANELS;
 use crate::isa::Isa;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// The bytes of panels in a job. The more there are, the less often it adds to dK and dV.
@@ -55,13 +55,13 @@ pub unsafe fn run(
     let call = &Call { kernels, ..Call::new(forward, plan, isa) };
     let Attend { batch, kv_heads, keys, head_size, value_size, .. } = *forward;
     let packed = forward.flags & Attend::PACKED_KEYS != 0;
-    let of_keys = |given, size| Sum::new(call, given, [batch, kv_heads, keys, size], packed);
+    let of_keys = |given, size| Sum::new(call, given, [batch, kv_heads, keys, size], packed, spare);
     let bias_shape = [op.dbias_batch, op.dbias_heads, op.dbias_queries, keys];
     let backward = Backward {
         call,
         op,
         of_keys: [of_keys(&op.dk, head_size)?, of_keys(&op.dv, value_size)?],
-        of_bias: Sum::new(call, &op.dbias, bias_shape, false)?,
+        of_bias: Sum::new(call, &op.dbias, bias_shape, false, spare)?,
     };
     let sums = backward.of_keys.iter().chain([&backward.of_bias]).flatten();
 

@@ -7,6 +7,7 @@ use crate::attention::kernels::Strip;
 use crate::attention::share::share_rows;
 use crate::attention::vector::MOST_LANES;
 use crate::memory::Memory;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// A gradient as rows of `f32`: the caller's own tensor if it is that, and otherwise a copy.
@@ -28,6 +29,7 @@ impl<'a> Sum<'a> {
         given: &'a Tensor,
         shape: [u64; 4],
         packed: bool,
+        spare: &Spare,
     ) -> Result<Option<Self>> {
         if !given.is_present() {
             return Ok(None);
@@ -44,7 +46,7 @@ impl<'a> Sum<'a> {
             let bytes = bytes.and_then(|bytes| bytes.checked_add(4 * MOST_LANES as u64));
             let bytes =
                 bytes.ok_or_else(|| error!(OutOfMemory, "a gradient is too large for f32"))?;
-            let copy = Memory::zeroed(bytes)?;
+            let copy = spare.memory(bytes)?;
             let strides = [(batch, heads * length * size), (heads, length * size), (length, size)];
             let [entry, head, row] =
                 strides.map(|(count, step)| if count == 1 { 0 } else { step as i64 });

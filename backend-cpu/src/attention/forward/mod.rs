@@ -20,9 +20,9 @@ use self::wide::Wide;
 use super::call::Call;
 use super::output::{Outcome, Output};
 use super::panel::Panel;
-use super::scratch::Spare;
 use super::share::share_rows;
 use super::walk::MOST_PANELS;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// A call with fewer panels than this splits its keys into parts, to have about this many jobs.
@@ -51,7 +51,7 @@ pub unsafe fn run(call: &Call<'_>, threads: &Threads, spare: &Spare) -> Result<(
     let most = (bytes / panel_bytes).clamp(1, MOST_PANELS.min(call.panels));
     let queue = Queue { left: AtomicUsize::new(jobs), panels: call.panels, most, workers };
 
-    let parts = (count > 1).then(|| Parts::new(op, count)).transpose()?;
+    let parts = (count > 1).then(|| Parts::new(op, count, spare)).transpose()?;
     spare.team(threads, workers, sweep::BYTES + most * panel_bytes)?.run(|mut scratch| {
         while let Some((set, panels)) = queue.take() {
             let (part, (entry, kv_head)) = (set % count, call.set(set / count));

@@ -6,6 +6,7 @@ use hashaccel_core::op::Attend;
 use crate::attention::kernels::Features;
 use crate::attention::output::Outcome;
 use crate::memory::Memory;
+use crate::scratch::Spare;
 
 /// For each row of the output and each part: `largest`, `total`, then the sums.
 pub struct Parts<'a> {
@@ -15,9 +16,9 @@ pub struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(op: &'a Attend, count: usize) -> Result<Self> {
+    pub fn new(op: &'a Attend, count: usize, spare: &Spare) -> Result<Self> {
         let records = op.batch * op.heads * op.queries * count as u64;
-        Ok(Self { op, count, memory: Memory::zeroed(records * (2 + op.value_size) * 4)? })
+        Ok(Self { op, count, memory: spare.memory(records * (2 + op.value_size) * 4)? })
     }
 
     fn record(&self, [entry, head, query, _]: [usize; 4], part: usize) -> *mut [f32] {

@@ -10,8 +10,9 @@ use hashaccel_core::{Bias, DType, Mask, MaskShape, Result, Tensor, plan};
 
 use crate::attention::call::Call;
 use crate::attention::kernels::Kernels;
-use crate::attention::{OwnedPlan, Spare, backward, forward};
+use crate::attention::{OwnedPlan, backward, forward};
 use crate::isa::Isa;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// Shared, so that each call finds what others left in it.

@@ -8,9 +8,10 @@ use hashaccel_core::{DType, ErrorKind, Tensor};
 
 use self::case::{Array, Case, indices};
 use super::call::Call;
-use super::{Spare, forward};
+use super::forward;
 use crate::isa::Isa;
 use crate::memory::LARGEST;
+use crate::scratch::Spare;
 use crate::threads::Threads;
 
 #[test]

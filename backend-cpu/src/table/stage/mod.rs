@@ -13,7 +13,6 @@ use std::sync::atomic::AtomicUsize;
 
 use hashaccel_core::Result;
 use hashaccel_core::table::{Layout, MAX_RECORDS};
-use parking_lot::Mutex;
 
 use super::kernel::Owners;
 use super::rows::Column;
@@ -28,9 +27,8 @@ const MOST_ROWS: usize = 1 << 16;
 const PENDING: u32 = MAX_RECORDS;
 const _: () = assert!(Owners::MOST * MOST_ROWS - 1 <= (u32::MAX - PENDING) as usize);
 
-/// The memory for a device's stages. One batch uses it at a time, as it keeps every thread busy.
-#[derive(Default)]
-pub struct Scratch(Mutex<Option<Memory>>);
+/// The memory for a stream's stages. One batch uses it at a time, as it keeps every thread busy.
+pub struct Scratch;
 
 impl Scratch {
     /// The stages for a batch of this many rows, at address zero, unless it is too short for threads.
@@ -48,27 +46,28 @@ impl Scratch {
     }
 
     /// Allocates them now.
-    pub fn reserve(&self, cpu: &Cpu, rows: usize) -> Result<()> {
+    pub fn reserve(cpu: &Cpu, rows: usize) -> Result<()> {
         match Self::bytes(cpu, rows) {
             0 => Ok(()),
-            bytes => Self::allocated(&mut self.0.lock(), bytes).map(drop),
+            bytes => Self::allocated(cpu, &mut cpu.spare.stages.lock(), bytes).map(drop),
         }
     }
 
-    fn allocated(memory: &mut Option<Memory>, bytes: usize) -> Result<usize> {
+    fn allocated(cpu: &Cpu, memory: &mut Option<Memory>, bytes: usize) -> Result<usize> {
         let memory = match memory {
             Some(memory) => memory,
-            None => memory.insert(Memory::zeroed(bytes as u64)?),
+            None => memory.insert(cpu.spare.memory(bytes as u64)?),
         };
         Ok(memory.as_ptr() as usize)
     }
 
     /// Gives a batch a stage per thread, unless it is short, or their memory is in use or cannot be had.
-    pub fn lend<T>(&self, cpu: &Cpu, rows: usize, work: impl FnOnce(Option<Stages>) -> T) -> T {
-        let mut held = Self::plan(cpu, rows).and_then(|stages| Some((stages, self.0.try_lock()?)));
+    pub fn lend<T>(cpu: &Cpu, rows: usize, work: impl FnOnce(Option<Stages>) -> T) -> T {
+        let plan = Self::plan(cpu, rows).filter(|_| cpu.spare.allows(Self::bytes(cpu, rows)));
+        let mut held = plan.and_then(|stages| Some((stages, cpu.spare.stages.try_lock()?)));
         work(held.as_mut().and_then(|(stages, memory)| {
             Some(Stages {
-                address: Self::allocated(memory, Self::bytes(cpu, rows)).ok()?,
+                address: Self::allocated(cpu, memory, Self::bytes(cpu, rows)).ok()?,
                 ..*stages
             })
         }))

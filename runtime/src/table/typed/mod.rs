@@ -112,7 +112,8 @@ macro_rules! common_methods {
             self.0.reserve(None, capacity)
         }
 
-        /// The bytes that [`reserve_scratch`](Self::reserve_scratch) would have its stream hold.
+        /// The bytes that [`reserve_scratch`](Self::reserve_scratch) would have its stream hold, if
+        /// that had no cap.
         pub fn scratch_bytes<'a>(&self, batches: impl Into<$crate::Batches<'a>>) -> Result<u64> {
             self.0.scratch(batches.into(), false)
         }

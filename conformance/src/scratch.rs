@@ -1,0 +1,152 @@
+//! A stream's cap on scratch.
+
+use fastrand::Rng;
+use hashaccel::{
+    Attention, Device, ErrorKind, Gradients, Index, Insert, Map, OnDuplicate, Result, Set, Stream,
+    Tensor, TensorMut,
+};
+
+use crate::{Outcome, Stop, list_cases, require, same_rows};
+
+list_cases!("scratch":
+    quick [
+        a_cap_changes_no_answer_of_a_table,
+        a_float_sum_has_the_same_bits_or_is_refused,
+        a_cap_changes_no_bit_of_attention,
+        a_call_past_the_cap_names_it_and_changes_nothing,
+        reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap,
+    ]
+    long []
+);
+
+/// Skips the case if the backend has no cap.
+fn capped(device: &Device, cap: Option<u64>) -> Outcome<Stream> {
+    let stream = Stream::new(device)?;
+    crate::inspected(stream.set_scratch_cap(cap))?;
+    Ok(stream)
+}
+
+fn peak_within_cap(stream: &Stream) -> Outcome<u64> {
+    let usage = stream.scratch_usage()?;
+    require!(
+        usage.held <= usage.peak && usage.cap.is_none_or(|cap| usage.peak <= cap),
+        "{usage:?}"
+    );
+    Ok(usage.peak)
+}
+
+/// The bytes that a call says it needs, when it is refused.
+fn needed<T>(result: Result<T>, cap: u64) -> Outcome<u64> {
+    let Err(error) = result else { return Err(Stop::Failed(format!("{cap} bytes were enough"))) };
+    let text = error.message();
+    let bytes = text.split_once("at least ").and_then(|(_, rest)| rest.split(' ').next());
+    let bytes = bytes.and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+    let names_cap = text.contains(&format!("cap is {cap};"));
+    require!(error.kind() == ErrorKind::OutOfMemory && names_cap && bytes > cap, "{error:?}");
+    Ok(bytes)
+}
+
+fn numbers(seed: u64, rows: usize, end: u32) -> Vec<u32> {
+    let mut random = Rng::with_seed(seed);
+    (0..rows).map(|_| random.u32(..end)).collect()
+}
+
+fn a_cap_changes_no_answer_of_a_table(device: &Device) -> Outcome {
+    // Enough rows for a CPU to use its threads.
+    let (keys, values) = (numbers(1, 33_000, 9000), numbers(2, 33_000, 50));
+    let run = |cap| -> Outcome<_> {
+        let stream = capped(device, cap)?;
+        let mut index = Index::<u32>::new(&stream)?;
+        let mut answers = index.insert(&keys[..9000])?.0;
+        answers.extend(index.erase(&keys[..5000])?.into_iter().map(i64::from));
+        answers.extend(index.insert(&keys)?.0);
+        let (mut map, mut won) = (Map::<u32, u32>::new(&stream)?, vec![false; 9000]);
+        let least = Insert::new().on_duplicate(OnDuplicate::Min).won(&mut won);
+        map.insert_with(&keys[..9000], &values[..9000], least)?;
+        answers.extend(won.into_iter().map(i64::from));
+        answers.extend(map.find(&keys)?.0.into_iter().map(i64::from));
+        peak_within_cap(&stream).map(|_| answers)
+    };
+    same_rows("an answer", &run(Some(40_000))?, &run(None)?)
+}
+
+fn a_float_sum_has_the_same_bits_or_is_refused(device: &Device) -> Outcome {
+    let (keys, mut random) = (numbers(3, 3000, 20), Rng::with_seed(4));
+    let values = Vec::from_iter(keys.iter().map(|_| random.f32() - 0.5));
+    let sum = |map: &mut Map<u32, f32>| {
+        map.insert_with(&keys, &values, Insert::new().on_duplicate(OnDuplicate::Sum))
+    };
+    let bits = |map: &Map<u32, f32>| -> Outcome<Vec<u32>> {
+        Ok(map.find(&keys)?.0.into_iter().map(f32::to_bits).collect())
+    };
+    let stream = capped(device, Some(20_000))?;
+    let (mut short, mut free) = (Map::new(&stream)?, Map::new(device)?);
+    let first = sum(&mut short);
+    if first.is_err() {
+        require!(short.is_empty()?, "a refused sum added keys");
+        stream.set_scratch_cap(Some(needed(first, 20_000)?))?;
+        sum(&mut short)?;
+    }
+    sum(&mut free)?;
+    peak_within_cap(&stream)?;
+    same_rows("a sum", &bits(&short)?, &bits(&free)?)
+}
+
+fn a_cap_changes_no_bit_of_attention(device: &Device) -> Outcome {
+    let (shape, mut random) = ([1, 2, 130, 16], Rng::with_seed(5));
+    let numbers = Vec::from_iter((0..shape.iter().product()).map(|_| random.f32() - 0.5));
+    let x = Tensor::new(&numbers, shape);
+    let run = |stream: &Stream| -> Result<Vec<u32>> {
+        let (attention, mut dk) = (Attention::new(x, x, x), vec![0f32; numbers.len()]);
+        let attended = attention.forward_with_stats(stream)?;
+        let gradients = Gradients::new().dk(TensorMut::new(&mut dk, shape));
+        attention.backward_into(stream, &attended, x, gradients)?;
+        Ok(attended.out.iter().chain(&dk).map(|number| number.to_bits()).collect())
+    };
+    // The least that will do. Forward, and then each part of backward, may ask for more.
+    let (stream, mut cap) = (capped(device, Some(0))?, 0);
+    let short = loop {
+        match run(&stream) {
+            Ok(bits) if cap > 0 => break bits,
+            refused => cap = needed(refused, cap)?,
+        }
+        stream.set_scratch_cap(Some(cap))?;
+    };
+    peak_within_cap(&stream)?;
+    same_rows("a result", &short, &run(device.as_ref())?)
+}
+
+fn a_call_past_the_cap_names_it_and_changes_nothing(device: &Device) -> Outcome {
+    // These keys are padded to 4 bytes, in scratch.
+    let (stream, keys) = (capped(device, Some(3999))?, Vec::from_iter(0..1000u16));
+    let mut set = Set::<u16>::new(&stream)?;
+    let bytes = needed(set.insert(&keys), 3999)?;
+    require!(bytes < 4100 && set.is_empty()?, "it needs {bytes} bytes, or has added keys");
+    stream.set_scratch_cap(Some(12_000))?;
+    set.insert(&keys)?;
+    // What the insert left behind makes way for this.
+    let found = set.contains(&Vec::from_iter(0..2900u16))?;
+    same_rows("found", &found, &Vec::from_iter((0..2900).map(|key| key < 1000)))?;
+    let (peak, held) = (peak_within_cap(&stream)?, stream.scratch_usage()?.held);
+    require!(peak >= 11_600 && held < 400, "the peak is {peak}, and {held} bytes are held");
+    Ok(())
+}
+
+fn reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap(device: &Device) -> Outcome {
+    let (stream, other) = (capped(device, None)?, capped(device, None)?);
+    let set = Set::<u16>::new(&stream)?;
+    let bytes = set.scratch_bytes(50_000)?;
+    set.reserve_scratch(50_000)?;
+    let state = |stream: &Stream| stream.scratch_usage().map(|it| (it.cap, it.held, it.peak));
+    same_rows(
+        "the usage",
+        &[state(&stream)?, state(&other)?],
+        &[(None, bytes, bytes), (None, 0, 0)],
+    )?;
+    stream.set_scratch_cap(Some(0))?;
+    same_rows("the usage", &[state(&stream)?], &[(Some(0), 0, 0)])?;
+    stream.set_scratch_cap(Some(260_000))?;
+    set.reserve_scratch(50_000)?;
+    require!(peak_within_cap(&stream)? >= 200_000, "no room was reserved for padded keys");
+    Ok(())
+}

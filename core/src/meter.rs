@@ -1,0 +1,113 @@
+//! Counting a stream's scratch against its cap.
+
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::op::Op;
+use crate::{Result, error};
+
+/// The scratch of one stream.
+#[derive(Debug)]
+pub struct Meter {
+    cap: AtomicU64,
+    held: AtomicU64,
+    peak: AtomicU64,
+    /// The part of `held` that is the runtime's.
+    outside: AtomicU64,
+}
+
+/// Bytes that count until this is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    meter: Arc<Meter>,
+    bytes: u64,
+}
+
+impl Default for Meter {
+    fn default() -> Self {
+        Self { cap: u64::MAX.into(), held: 0.into(), peak: 0.into(), outside: 0.into() }
+    }
+}
+
+impl Meter {
+    /// The bytes that can still be charged.
+    pub fn room(&self) -> u64 {
+        self.cap.load(Relaxed).saturating_sub(self.held.load(Relaxed))
+    }
+
+    /// The same, were the backend to hold nothing.
+    pub fn allowance(&self) -> u64 {
+        self.cap.load(Relaxed).saturating_sub(self.outside.load(Relaxed))
+    }
+
+    /// Counts these bytes. Where they do not fit, `release` first gets to free what is idle.
+    pub fn charge(self: &Arc<Self>, bytes: u64, release: impl FnOnce()) -> Result<Charge> {
+        self.take(bytes, release)?;
+        Ok(Charge { meter: self.clone(), bytes })
+    }
+
+    /// The error for `bytes` more, once `idle` of those held were freed.
+    pub fn refusal(&self, bytes: u64, idle: u64) -> crate::Error {
+        let needed = self.held.load(Relaxed).saturating_sub(idle).saturating_add(bytes);
+        match self.cap.load(Relaxed) {
+            u64::MAX => error!(OutOfMemory, "no device has {bytes} bytes of scratch"),
+            cap => error!(
+                OutOfMemory,
+                "the call needs at least {needed} bytes of scratch, but its stream's cap is {cap}; \
+                 raise the cap, or send less at a time"
+            ),
+        }
+    }
+
+    /// Runs one of the operations on scratch. `release` frees what the backend holds idle.
+    pub fn submit(&self, op: Op<'_>, release: impl FnOnce()) -> Result<()> {
+        match op {
+            Op::CapScratch(op) => {
+                self.cap.store(op.cap, Relaxed);
+                if self.held.load(Relaxed) > op.cap {
+                    release();
+                }
+                self.peak.store(self.held.load(Relaxed), Relaxed);
+            }
+            Op::ScratchStatus(op) => {
+                (op.cap, op.held) = (self.cap.load(Relaxed), self.held.load(Relaxed));
+                op.peak = self.peak.load(Relaxed).max(op.held);
+            }
+            Op::CountScratch(op) => {
+                self.held.fetch_sub(op.returned, Relaxed);
+                self.outside.fetch_sub(op.returned, Relaxed);
+                self.take(op.taken, release)?;
+                self.outside.fetch_add(op.taken, Relaxed);
+            }
+            other => return Err(other.unsupported()),
+        }
+        Ok(())
+    }
+
+    fn take(&self, bytes: u64, release: impl FnOnce()) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        if bytes > self.room() {
+            release();
+        }
+        let mut held = self.held.load(Relaxed);
+        loop {
+            let sum = held.checked_add(bytes).filter(|&sum| sum <= self.cap.load(Relaxed));
+            let sum = sum.ok_or_else(|| self.refusal(bytes, 0))?;
+            match self.held.compare_exchange_weak(held, sum, Relaxed, Relaxed) {
+                Ok(_) => {
+                    self.peak.fetch_max(sum, Relaxed);
+                    return Ok(());
+                }
+                Err(now) => held = now,
+            }
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.meter.held.fetch_sub(self.bytes, Relaxed);
+    }
+}
