@@ -117,6 +117,9 @@
 // A tile whose queries keep scattered keys, which the plan lists so that tiles are made of those alone.
 #define HASHACCEL_TILE_SCATTERED 3
 
+// The cap of a stream that has none, as a new one does.
+#define HASHACCEL_NO_SCRATCH_CAP 18446744073709551615ull
+
 // A table of keys alone.
 #define HASHACCEL_SET 1
 
@@ -498,6 +501,18 @@ typedef struct hashaccel_plan_info {
   // The bytes of device memory that the plan owns.
   uint64_t bytes;
 } hashaccel_plan_info;
+
+// The scratch of a stream, in bytes.
+typedef struct hashaccel_scratch_usage {
+  // The size of this struct.
+  uint64_t size;
+  // The most that it may take, or HASHACCEL_NO_SCRATCH_CAP.
+  uint64_t cap;
+  // What it holds now, reserved or left by earlier calls.
+  uint64_t held;
+  // The most that it has held since its cap was last set.
+  uint64_t peak;
+} hashaccel_scratch_usage;
 
 // How to make a table. Keys are compared as bytes, and no key or value is reserved.
 typedef struct hashaccel_table_options {
@@ -996,6 +1011,16 @@ hashaccel_status hashaccel_plan_get_tiles(const struct hashaccel_stream *stream,
 
 // Frees a plan once the work queued on it is done.
 void hashaccel_plan_destroy(struct hashaccel_plan *plan);
+
+// Limits the memory that calls on the stream work in, frees what is past that, and starts the peak
+// afresh. A call that is short of scratch takes a slower path, with the same results. If none fits,
+// it changes nothing, and its HASHACCEL_OUT_OF_MEMORY names the cap and the bytes needed.
+hashaccel_status hashaccel_stream_set_scratch_cap(const struct hashaccel_stream *stream,
+                                                  uint64_t bytes);
+
+// Reports the stream's scratch. It does not wait.
+hashaccel_status hashaccel_stream_get_scratch_usage(const struct hashaccel_stream *stream,
+                                                    struct hashaccel_scratch_usage *usage);
 
 // Makes an empty table on the stream's device.
 hashaccel_status hashaccel_table_create(const struct hashaccel_stream *stream,

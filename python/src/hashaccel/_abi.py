@@ -35,6 +35,7 @@ TILE_EMPTY = 0
 TILE_PARTIAL = 1
 TILE_FULL = 2
 TILE_SCATTERED = 3
+NO_SCRATCH_CAP = 18446744073709551615
 SET = 1
 MAP = 2
 INDEX = 3
@@ -236,6 +237,16 @@ class plan_info(ctypes.Structure):
         ("scattered_tiles", ctypes.c_uint64),
         ("listed_tiles", ctypes.c_uint64),
         ("bytes", ctypes.c_uint64),
+    )
+
+
+class scratch_usage(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("cap", ctypes.c_uint64),
+        ("held", ctypes.c_uint64),
+        ("peak", ctypes.c_uint64),
     )
 
 
@@ -483,6 +494,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "plan_get_info": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "plan_get_tiles": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_uint64,),
     "plan_destroy": (None, ctypes.c_void_p,),
+    "stream_set_scratch_cap": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_uint64,),
+    "stream_get_scratch_usage": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p,),
     "table_create": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "table_load": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p,),
     "table_save": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p,),
