@@ -147,8 +147,8 @@ def _hold(contest: Contest, setup: Setup, outcome: Outcome) -> None:
 def _recording(outcome: Outcome, name: str) -> Iterator[None]:
     try:
         yield
-    except (Skip, ha.Unsupported) as reason:
-        outcome.skipped[name] = str(reason)
+    except (Skip, ha.Unsupported, ha.OutOfMemory, torch.OutOfMemoryError) as reason:
+        outcome.skipped[name] = " ".join(str(reason).split())
     except Wrong as wrong:
         outcome.failed[name] = f"wrong answer: {wrong}"
     except Exception as error:  # noqa: BLE001

@@ -55,6 +55,7 @@ def markdown(
             [outcome.case, name, f"{figure.spread:.0%}" if figure.spread else "", figure.note]
             for outcome in timed
             for name, figure in outcome.figures.items()
+            if figure.spread or figure.note
         ),
     )
     skipped: dict[tuple[str, str], list[str]] = {}

@@ -41,7 +41,7 @@ def run(given: argparse.Namespace) -> int | str:
             opening.skipped[name] = str(reason)
         except ha.Error as error:
             return f"{name}: {error}"
-    _show(opening, 0)
+    _show_reasons([opening])
     if not devices:
         return "nothing ran: none of the devices opens"
 
@@ -54,8 +54,10 @@ def run(given: argparse.Namespace) -> int | str:
     picture.unlink(missing_ok=True)
     for name in names:
         start = time.monotonic()
-        outcomes.append(decide(name, cases[name], setup))
-        _show(outcomes[-1], time.monotonic() - start)
+        outcomes.append(outcome := decide(name, cases[name], setup))
+        cells = ", ".join(f"{who} {report.cell(outcome, who)}" for who in outcome.figures)
+        print(f"{name} ({time.monotonic() - start:.1f} s): {cells}", flush=True)
+        _show_reasons(outcomes)
         # Written after each case, so that a run that is cut short leaves what it has.
         if drawn := draw(outcomes):
             picture.write_text(drawn)
@@ -78,16 +80,13 @@ def _heading(setup: Setup, judged: bool) -> list[str]:
     return lines if judged else [*lines, caveat]
 
 
-def _show(outcome: Outcome, seconds: float) -> None:
-    """A reason for skipping is printed in the report, and here only for a device."""
-    names = [*outcome.figures, *outcome.skipped]
-    if seconds:
-        cells = ", ".join(f"{name} {report.cell(outcome, name)}" for name in names)
-        print(f"{outcome.case} ({seconds:.1f} s): {cells}", flush=True)
-    else:
-        for name, reason in outcome.skipped.items():
-            print(f"{name} is skipped: {reason}", flush=True)
-    for name, reason in outcome.failed.items():
+def _show_reasons(outcomes: list[Outcome]) -> None:
+    """The latest case's failures, and its reasons for skipping that are new."""
+    *earlier, latest = outcomes
+    for name, reason in latest.skipped.items():
+        if all(outcome.skipped.get(name) != reason for outcome in earlier):
+            print(f"  skipped, {name}: {reason}", flush=True)
+    for name, reason in latest.failed.items():
         print(f"  FAILED, {name}: {reason}", flush=True)
 
 
