@@ -13,6 +13,7 @@ mod interop;
 mod mask;
 mod path;
 mod plan;
+mod scratch;
 mod table;
 mod vulkan;
 

@@ -60,7 +60,13 @@ macro_rules! sweeps {
                 specialized: $specialized,
                 declarations,
                 arguments: declare_arguments::<Forward>,
-                sources: &[$defines, TILES, $units, PRODUCTS, text!("attention/forward.glsl", "attention/attend.glsl")],
+                sources: &[
+                    $defines,
+                    TILES,
+                    $units,
+                    PRODUCTS,
+                    text!("attention/forward.glsl", "attention/attend.glsl"),
+                ],
             },
             &Kernel {
                 name: concat!("attention_backward_", $name),

@@ -74,8 +74,10 @@ fn few_rows_in_16_bits_equal_the_reference(device: &Device) -> Outcome {
         let sizes = Sizes { batch: 2, heads, kv_heads: 2, queries, keys, head_size, value_size };
         let dtype = pick(random, &[DType::F16, DType::BF16]);
         let mut problem = Problem::normal(sizes, dtype, random);
-        problem.mask = if seed % 3 == 0 { causal(Offset::BottomRight) } else { draw::mask(&sizes, random) };
-        problem.bias = random.bool().then(|| Dense::normal([1, heads, queries, keys], dtype, 2.0, random));
+        problem.mask =
+            if seed % 3 == 0 { causal(Offset::BottomRight) } else { draw::mask(&sizes, random) };
+        problem.bias =
+            random.bool().then(|| Dense::normal([1, heads, queries, keys], dtype, 2.0, random));
         draw::decorate(&mut problem, random);
         if random.bool() {
             draw::serve(&mut problem, random);

@@ -212,11 +212,7 @@ impl Job {
                     if self.regroups {
                         passes.launch(&[], tiles, &Regroup { plan: finish.plan, sweep, tiles })?;
                     }
-                    passes.launch_bytes(
-                        variant(sweep),
-                        grid,
-                        bytes_of(&arguments(sweep)),
-                    )?;
+                    passes.launch_bytes(variant(sweep), grid, bytes_of(&arguments(sweep)))?;
                     passes.launch(
                         &[],
                         tiles * u64::from(finish.work_groups),

@@ -90,17 +90,23 @@ impl Path<'_> {
             Self::Own(_) if operands.iter().any(|(_, size)| size % 8 != 0) => {
                 "a head size is not a multiple of 8"
             }
-            Self::Own(_) if operands.iter().any(|&(all, size)| !is_aligned(all, size as u32, 8)) => {
+            Self::Own(_)
+                if operands.iter().any(|&(all, size)| !is_aligned(all, size as u32, 8)) =>
+            {
                 "the rows of q, k or v have gaps, or are not aligned to 16 bytes"
             }
             Self::Own(own) => return own.refusal(plan, op),
             Self::Matrices(Matrices::Cooperative { f16: None, .. }) if op.q.dtype == DType::F16 => {
                 "the device has no f16 matrices"
             }
-            Self::Matrices(Matrices::Cooperative { bf16: None, .. }) if op.q.dtype == DType::BF16 => {
+            Self::Matrices(Matrices::Cooperative { bf16: None, .. })
+                if op.q.dtype == DType::BF16 =>
+            {
                 "the device has no bf16 matrices"
             }
-            Self::Matrices(_) if dout.dtype == DType::F32 => "dout is f32, and not of the type of q",
+            Self::Matrices(_) if dout.dtype == DType::F32 => {
+                "dout is f32, and not of the type of q"
+            }
             Self::Decode | Self::Matrices(_) => return None,
         })
     }

@@ -11,7 +11,7 @@ from ._attention import (
     attention_path,
     merge,
 )
-from ._device import Device, absent_devices, devices
+from ._device import Device, ScratchUsage, absent_devices, devices
 from ._library import (
     DamagedSnapshot,
     DeviceUnavailable,
@@ -58,6 +58,7 @@ __all__ = [
     "Matches",
     "OutOfMemory",
     "Plan",
+    "ScratchUsage",
     "Set",
     "Slots",
     "Statistics",

@@ -1,8 +1,8 @@
 // Attention forward for a tile of at most `ROWS` rows, whose time goes to reading K and V.
 //
 // Operands go straight from memory to registers, eight features to a load. A team takes every 16th
-// key of each tile, and keeps a softmax of its own over those. The teams are joined when a run ends.
-// Every branch around a barrier is taken by the whole workgroup or by none of it.
+// key of each tile, and keeps a softmax of its own over those. The teams are joined when a run
+// ends. Every branch around a barrier is taken by the whole workgroup or by none of it.
 
 // Stands for the weight of a pair that is not kept.
 #define MASKED (-1.0f)

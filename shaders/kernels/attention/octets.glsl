@@ -11,14 +11,15 @@ FN u32 own_line(u32 i) { return thread_index / 8u + 16u * i; }
 // The first `count` of eight features that lie `step` bytes apart, and then zeros.
 FN u32x4 gather_octet(u64 at, u64 step, u32 count) {
   u32x4 words = u32x4(0u);
-  for (u32 left = min(count, 8u); left != 0u; --left) {
+  ROLLED for (u32 left = min(count, 8u); left != 0u; --left) {
     UNROLLED(j, 3u) words[3u - j] = (words[3u - j] << 16) | (words[2u - j] >> 16);
     words[0] = (words[0] << 16) | load_u16(at + (left - 1u) * step);
   }
   return words;
 }
 
-// The thread's octet of the 64 features from `first` on. What does not exist or is not wanted is zero.
+// The thread's octet of the 64 features from `first` on. What does not exist or is not wanted is
+// zero.
 FN u32x4 load_octet(Operand operand, u32 line, u32 first, bool is_wanted) {
   u32 feature = first + 8u * own_octet, count = operand.size - min(feature, operand.size);
   u64 at = operand_rows[operand.rows + line];

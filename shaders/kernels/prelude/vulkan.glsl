@@ -19,6 +19,7 @@
 #define SHARED shared
 #define SHARED_ALIGNED shared
 #define UNROLLED(i, count) [[unroll]] for (u32 i = 0u; i < (count); ++i)
+#define ROLLED [[dont_unroll]]
 #define SPECIALIZED(id, name, value) layout(constant_id = id) const u32 name = value;
 
 // The launch
