@@ -111,13 +111,12 @@ pub unsafe fn find(driver: &Driver, raw: vk::PhysicalDevice) -> Option<Matrices>
         .push_next(&mut usual)
         .push_next(&mut sizes)
         .push_next(&mut stages);
+    let functions = khr::cooperative_matrix::Instance::new(driver.loader(), instance);
     // SAFETY: the device's version and extensions have each of these structs, and that function.
     let offered = unsafe {
         instance.get_physical_device_features2(raw, &mut features);
         instance.get_physical_device_properties2(raw, &mut limits);
-        khr::cooperative_matrix::Instance::new(driver.loader(), instance)
-            .get_physical_device_cooperative_matrix_properties(raw)
-            .ok()?
+        functions.get_physical_device_cooperative_matrix_properties(raw).ok()?
     };
 
     // Vulkan 1.3 guarantees the control of subgroups, though not for which stages.
