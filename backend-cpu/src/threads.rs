@@ -4,17 +4,20 @@
 //! Rayon allocates for each job, and puts the caller to sleep at the end of each step. Here a job
 //! lives on its caller's stack, the caller works too, and a thread looks out for a while before it
 //! sleeps.
+//!
+//! The pool's locks are the standard library's, which keep nothing outside themselves. `parking_lot`
+//! lists its sleepers in one table for the process, where a forked child would find threads that are gone.
 
 use std::any::Any;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Condvar, LockResult, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use hashaccel_core::{Result, error};
-use parking_lot::{Condvar, Mutex};
 
 use crate::processor::Processor;
 
@@ -26,8 +29,8 @@ const LOOKOUT: Duration = Duration::from_micros(100);
 
 /// The calling thread, and a pool of the others.
 pub struct Threads {
-    pool: Arc<Pool>,
-    others: Vec<JoinHandle<()>>,
+    count: usize,
+    crew: AtomicPtr<Crew>,
 }
 
 impl Threads {
@@ -50,27 +53,44 @@ impl Threads {
     }
 
     pub fn new(count: usize) -> Result<Self> {
-        let mut threads = Self { pool: Arc::default(), others: Vec::new() };
-        threads.pool.board.lock().posts.reserve(16);
-        for index in 1..count {
-            let pool = threads.pool.clone();
-            let builder = thread::Builder::new().name(format!("hashaccel-{index}"));
-            let failed = |cause| error!(Unavailable, "could not start {count} threads: {cause}");
-            threads.others.push(builder.spawn(move || pool.serve()).map_err(failed)?);
-        }
-        Ok(threads)
+        watch_forks();
+        let mut crew = Crew::new();
+        let failed = |cause| error!(Unavailable, "could not start {count} threads: {cause}");
+        crew.start(count).map_err(failed)?;
+        Ok(Self { count, crew: AtomicPtr::new(Box::into_raw(crew)) })
     }
 
     pub fn count(&self) -> usize {
-        1 + self.others.len()
+        self.count
+    }
+
+    /// This process's crew. A forked child starts its own, and never touches the one that it inherited.
+    fn crew(&self) -> &Crew {
+        let known = self.crew.load(Acquire);
+        // SAFETY: a crew that has been stored is not freed before `self` is.
+        unsafe {
+            if (*known).is_here() {
+                return &*known;
+            }
+            let mut crew = Crew::new();
+            // The callers do the work of any threads that do not start.
+            let _ = crew.start(self.count);
+            let new = Box::into_raw(crew);
+            let Err(first) = self.crew.compare_exchange(known, new, AcqRel, Acquire) else {
+                return &*new;
+            };
+            drop(Box::from_raw(new));
+            &*first
+        }
     }
 
     /// Runs `work(0)` to `work(parts - 1)`, each on the first thread that is free, this one included.
     /// Other calls share the pool, so no part may wait for another.
     pub fn run(&self, parts: usize, work: &(dyn Fn(usize) + Sync)) {
-        if parts <= 1 || self.others.is_empty() {
+        if parts <= 1 || self.count == 1 {
             return (0..parts).for_each(work);
         }
+        let pool = &*self.crew().pool;
         let job = Job { work, parts, next: AtomicUsize::new(0), panic: Mutex::new(None) };
         let helpers = AtomicUsize::new(0);
         let post = Post {
@@ -78,15 +98,17 @@ impl Threads {
             helpers: &raw const helpers,
             caller: Processor::current(),
         };
-        self.pool.post(post, (parts - 1).min(self.others.len()));
+        pool.post(post, parts - 1);
         job.work();
-        self.pool.withdraw(&mut self.pool.board.lock(), post);
+        pool.withdraw(&mut pool.board(), post);
 
         let finished = || helpers.load(Acquire) == 0;
         if !look_out(finished) {
-            self.pool.finished.wait_while(&mut self.pool.board.lock(), |_| !finished());
+            let mut board = pool.board();
+            board.callers_asleep += 1;
+            held(pool.finished.wait_while(board, |_| !finished())).callers_asleep -= 1;
         }
-        if let Some(panic) = job.panic.into_inner() {
+        if let Some(panic) = held(job.panic.into_inner()) {
             resume_unwind(panic);
         }
     }
@@ -94,7 +116,67 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.pool.board.lock().closed = true;
+        let crew = *self.crew.get_mut();
+        // SAFETY: it came from a box, and this is its last use.
+        unsafe {
+            if (*crew).is_here() {
+                drop(Box::from_raw(crew));
+            }
+        }
+    }
+}
+
+/// Counts up in a forked child.
+static GENERATION: AtomicUsize = AtomicUsize::new(0);
+
+fn watch_forks() {
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            GENERATION.fetch_add(1, Relaxed);
+        }
+        // A `Once` could be inherited half run, and counting a fork twice does no harm.
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        if !WATCHING.load(Acquire) {
+            // SAFETY: the handler takes no lock.
+            let status = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            WATCHING.fetch_or(status == 0, Release);
+        }
+    }
+}
+
+/// A pool's threads, in the process that started them.
+struct Crew {
+    generation: usize,
+    pool: Arc<Pool>,
+    others: Vec<JoinHandle<()>>,
+}
+
+impl Crew {
+    fn new() -> Box<Self> {
+        let pool = Arc::<Pool>::default();
+        pool.board().posts.reserve(16);
+        Box::new(Self { generation: GENERATION.load(Relaxed), pool, others: Vec::new() })
+    }
+
+    fn is_here(&self) -> bool {
+        self.generation == GENERATION.load(Relaxed)
+    }
+
+    /// Starts all but one of `count` threads.
+    fn start(&mut self, count: usize) -> io::Result<()> {
+        for index in 1..count {
+            let pool = self.pool.clone();
+            let builder = thread::Builder::new().name(format!("hashaccel-{index}"));
+            self.others.push(builder.spawn(move || pool.serve())?);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.pool.board().closed = true;
         self.pool.posted.notify_all();
         self.others.drain(..).for_each(|other| _ = other.join());
     }
@@ -113,7 +195,7 @@ impl Job<'_> {
         let next = || Some(self.next.fetch_add(1, Relaxed)).filter(|&part| part < self.parts);
         let parts = AssertUnwindSafe(|| std::iter::from_fn(next).for_each(self.work));
         if let Err(panic) = catch_unwind(parts) {
-            *self.panic.lock() = Some(panic);
+            *held(self.panic.lock()) = Some(panic);
         }
     }
 }
@@ -133,6 +215,10 @@ unsafe impl Send for Post {}
 #[derive(Default)]
 struct Board {
     posts: Vec<Post>,
+    /// At least the threads that wait for `posted` and are yet to be woken. Waking costs a system call.
+    helpers_asleep: usize,
+    /// The threads that wait for `finished`.
+    callers_asleep: usize,
     closed: bool,
 }
 
@@ -146,12 +232,19 @@ struct Pool {
 }
 
 impl Pool {
+    fn board(&self) -> MutexGuard<'_, Board> {
+        held(self.board.lock())
+    }
+
     fn post(&self, post: Post, helpers: usize) {
-        let mut board = self.board.lock();
+        let mut board = self.board();
         board.posts.push(post);
         self.open.store(board.posts.len(), Relaxed);
+        let woken = helpers.min(board.helpers_asleep);
+        board.helpers_asleep -= woken;
         drop(board);
-        if (0..helpers).take_while(|_| self.posted.notify_one()).count() > 0 {
+        (0..woken).for_each(|_| self.posted.notify_one());
+        if woken > 0 {
             // A thread that woke on this processor needs a turn on it, to leave.
             thread::yield_now();
         }
@@ -165,9 +258,10 @@ impl Pool {
     fn serve(&self) {
         loop {
             let seen = look_out(|| self.open.load(Relaxed) > 0);
-            let mut board = self.board.lock();
+            let mut board = self.board();
             if !seen && board.posts.is_empty() && !board.closed {
-                self.posted.wait(&mut board);
+                board.helpers_asleep += 1;
+                board = held(self.posted.wait(board));
             }
             if board.closed {
                 return;
@@ -179,14 +273,19 @@ impl Pool {
                 drop(board);
                 post.caller.leave();
                 (*post.job).work();
-                let mut board = self.board.lock();
+                let mut board = self.board();
                 self.withdraw(&mut board, post);
-                if (*post.helpers).fetch_sub(1, Release) == 1 {
+                if (*post.helpers).fetch_sub(1, Release) == 1 && board.callers_asleep > 0 {
                     self.finished.notify_all();
                 }
             }
         }
     }
+}
+
+/// No job runs under a lock, so a panic leaves nothing half changed.
+fn held<T>(lock: LockResult<T>) -> T {
+    lock.unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Waits for `ready` without sleeping, or gives up after [`LOOKOUT`].

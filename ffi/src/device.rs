@@ -6,7 +6,7 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use hashaccel_core::{Result, error};
-use parking_lot::Mutex;
+use runtime::raw::Mutex;
 use runtime::{Backends, Device, DeviceKind, Stream};
 
 use crate::boundary::{

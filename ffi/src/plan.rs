@@ -2,7 +2,7 @@
 
 use hashaccel_core::op::MapTiles;
 use hashaccel_core::{Result, ensure};
-use parking_lot::RwLock;
+use runtime::raw::RwLock;
 use runtime::{Mask, Plan, PlanOptions, Stream};
 
 use crate::boundary::{

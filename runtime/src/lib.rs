@@ -28,6 +28,7 @@ mod attention;
 mod buffer;
 mod call;
 mod device;
+mod fork;
 mod stream;
 mod table;
 
@@ -61,6 +62,7 @@ pub mod raw {
         RawTensor, raw_merge,
     };
     pub use crate::buffer::{read, write};
+    pub use crate::fork::{Mutex, RwLock};
     pub use crate::table::{
         RawColumn, RawErase, RawExport, RawFind, RawGrouping, RawInsert, RawKeys, RawMatches,
         RawSlots, RawTable, Schema, raw_group as group, raw_reserve_slots as reserve_slots,

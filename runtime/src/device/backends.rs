@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 
 use hashaccel_core::plugin::{Open, PluginTable};
 use hashaccel_core::{DeviceClass, Error, Result, Text, ensure, error};
-use parking_lot::Mutex;
 
 use super::driver::{Driver, Plugin, Request};
 use super::{Device, known_answer, loader};
+use crate::fork::{Lazy, Mutex};
 
 /// This project's backends, in the order that `auto` tries them.
 const OURS: [&str; 3] = ["cuda", "vulkan", "cpu"];
 
 /// What [`Device::open`] uses.
-pub(super) static DEFAULT: LazyLock<Backends> = LazyLock::new(Backends::default);
+pub(super) static DEFAULT: Lazy<Backends> = Lazy::new(Backends::default);
 
 /// A source of devices. [`Device::open`] uses the default one, which is all that most programs need.
 ///
@@ -163,14 +163,18 @@ impl Backends {
 
     fn open_named(&self, name: &str) -> Result<Device> {
         let request = self.request(name)?;
+        let sound = |open: &HashMap<String, Weak<Driver>>, name: &str| {
+            open.get(name).and_then(Weak::upgrade).filter(|driver| !driver.has_failed())
+        };
+        let known = sound(&self.open.lock(), &request.name);
+        // Not under the lock: a driver that starts may install fork handlers, and so wait for a fork.
+        let driver = known.map_or_else(|| Driver::open(request, None).map(Arc::new), Ok)?;
         let mut open = self.open.lock();
         open.retain(|_, driver| driver.strong_count() > 0);
-        let driver = match open.get(&request.name).and_then(Weak::upgrade) {
-            Some(driver) if !driver.has_failed() => driver,
-            _ => Arc::new(Driver::open(request, None)?),
-        };
-        open.insert(driver.name.clone(), Arc::downgrade(&driver));
-        Device::on(driver)
+        let first = sound(&open, &driver.name).unwrap_or_else(|| driver.clone());
+        open.insert(first.name.clone(), Arc::downgrade(&first));
+        drop(open);
+        Device::on(first)
     }
 
     /// Opens what `auto` does without `HASHACCEL_DEVICE`.

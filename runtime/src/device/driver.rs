@@ -13,6 +13,8 @@ use hashaccel_core::plugin::{Message, Open, PluginTable};
 use hashaccel_core::{Address, Description, DeviceClass, Error, ErrorKind, Handle, Result, error};
 
 use super::allocator::Lent;
+use super::origin::Origin;
+use crate::fork::Pass;
 
 /// A backend, linked or loaded.
 #[derive(Clone, Debug)]
@@ -24,6 +26,7 @@ pub struct Plugin {
 
 impl Plugin {
     pub fn describe(&self, ordinal: u32) -> Result<Option<Description>> {
+        Origin::of(self.table).check()?;
         let mut description = blank_description();
         // SAFETY: both pointers are writable, and the description is headed by its size.
         checked(|text| unsafe { (self.table.describe)(ordinal, &mut description, text) })?;
@@ -33,6 +36,7 @@ impl Plugin {
     /// # Safety
     /// As for `Backend::ask`.
     pub unsafe fn ask<O: Operation>(&self, mut op: O) -> Result<O> {
+        Origin::of(self.table).check()?;
         let at = (&raw mut op).cast();
         // SAFETY: the caller's promise.
         checked(|text| unsafe { (self.table.ask)(O::CODE, at, text) })?;
@@ -55,6 +59,7 @@ pub struct Driver {
     pub description: Description,
     device: *mut c_void,
     failed: AtomicBool,
+    origin: Origin,
     /// The caller's, which the backend uses until it has closed.
     _allocator: Option<Lent>,
 }
@@ -67,6 +72,8 @@ unsafe impl Sync for Driver {}
 impl Driver {
     pub fn open(request: Request, allocator: Option<Lent>) -> Result<Self> {
         let Request { plugin, name, mut open } = request;
+        let origin = Origin::of(plugin.table);
+        origin.check()?;
         open.allocator = allocator.as_ref().map_or(open.allocator, Lent::functions);
         let (mut device, mut description) = (null_mut(), blank_description());
         // SAFETY: the pointers are valid, and the structs are headed by their sizes.
@@ -77,6 +84,7 @@ impl Driver {
             description,
             device,
             failed: AtomicBool::new(false),
+            origin,
             _allocator: allocator,
         })
     }
@@ -96,6 +104,7 @@ impl Driver {
     /// # Safety
     /// As for `Backend::submit`.
     pub unsafe fn submit<O: Operation>(&self, stream: Handle, mut op: O) -> Result<O> {
+        let _pass = Pass::new();
         let (submit, at) = (self.plugin.table.submit, (&raw mut op).cast());
         // SAFETY: the caller's promise.
         self.call(|text| unsafe { submit(self.device, stream, O::CODE, at, text) })?;
@@ -110,7 +119,7 @@ impl Driver {
     }
 
     fn call(&self, function: impl FnOnce(*mut Message) -> i32) -> Result<()> {
-        checked(function).map_err(|cause| {
+        self.origin.check().and_then(|()| checked(function)).map_err(|cause| {
             if matches!(cause.kind(), ErrorKind::DeviceFailed | ErrorKind::Internal) {
                 self.failed.store(true, Relaxed);
             }
@@ -121,8 +130,10 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // SAFETY: all that was made on the device holds this driver, so none of it is left.
-        unsafe { (self.plugin.table.close)(self.device) }
+        if self.origin.is_here() {
+            // SAFETY: all that was made on the device holds this driver, so none of it is left.
+            unsafe { (self.plugin.table.close)(self.device) }
+        }
     }
 }
 
@@ -149,6 +160,7 @@ impl Allocation {
     pub fn new(driver: &Arc<Driver>, bytes: u64) -> Result<Self> {
         let rounded = bytes.max(1).checked_next_multiple_of(16).filter(|&n| n <= i64::MAX as u64);
         let bytes = rounded.ok_or_else(|| error!(OutOfMemory, "no device has {bytes} bytes"))?;
+        let _pass = Pass::new();
         let (allocate, mut address) = (driver.plugin.table.allocate, 0);
         // SAFETY: the device is open, and the pointers are writable.
         driver.call(|text| unsafe { allocate(driver.device, bytes, &mut address, text) })?;
@@ -158,8 +170,9 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let driver = &*self.driver;
+        let (driver, _pass) = (&*self.driver, Pass::new());
         match self.owner {
+            _ if !driver.origin.is_here() => {}
             // SAFETY: the address came from this device, and is freed once.
             Owner::Backend => unsafe { (driver.plugin.table.free)(driver.device, self.address) },
             Owner::Caller => {}

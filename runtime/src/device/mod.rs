@@ -5,6 +5,7 @@ mod backends;
 pub(crate) mod driver;
 mod known_answer;
 mod loader;
+mod origin;
 mod vulkan;
 
 use std::fmt;

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Upload, Zero, fault};
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result};
-use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::Device;
 use crate::device::driver::{Allocation, Driver};
+use crate::fork::{Mutex, MutexGuard, RwLock};
 
 /// A queue of work on a [`Device`], run in order. Clones share it.
 ///

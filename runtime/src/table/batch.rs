@@ -4,13 +4,13 @@
 use bytemuck::Zeroable;
 use hashaccel_core::op::{self, MAX_WIDTH, Pack, Unpack};
 use hashaccel_core::{Address, DType, Result, ensure, error};
-use parking_lot::MutexGuard;
 
 use super::{RawColumn, RawKeys, RowMask};
 use crate::Stream;
 use crate::array::RawArray;
 use crate::call::{Access, Call};
 use crate::device::driver::Allocation;
+use crate::fork::MutexGuard;
 
 /// The number of ids or row numbers that an `i32` can hold.
 pub const I32_IDS: u64 = 1 << 31;

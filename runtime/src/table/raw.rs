@@ -5,11 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use hashaccel_core::op::{self, CreateTable, TableKind, TableStatus};
 use hashaccel_core::table::{MAX_LOAD, Table};
 use hashaccel_core::{DType, Handle, Result, ensure, error};
-use parking_lot::RwLock;
 
 use super::batch::{check_width, padded};
 use crate::array::zeroed_vec;
 use crate::call::check_device;
+use crate::fork::RwLock;
 use crate::{Stream, TableOptions};
 
 /// What a table holds.
