@@ -1,13 +1,14 @@
-//! A snapshot's bytes on disk: their checksum, and replacing them atomically.
+//! A snapshot's bytes on disk, and their checksum.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use hashaccel_core::{Error, ErrorKind, Result, ensure};
 
 use super::Entries;
 use super::header::{BLANK_CHECKSUM, Header, checksum_digits};
+use super::replace::replace;
 use crate::array::zeroed_vec;
 
 /// Ours are under 1 KiB, so a longer header is refused unread.
@@ -94,28 +95,6 @@ fn checksum(json: &[u8], tensors: &[&[u8]]) -> String {
     sum.update(json);
     tensors.iter().for_each(|tensor| sum.update(tensor));
     format!("{:08x}", sum.finalize())
-}
-
-/// Writes a new file beside the old, and renames it once it is on the disk.
-fn replace(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    // A link keeps pointing at the snapshot.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let old = fs::metadata(&path).ok();
-    let folder = path.parent().filter(|_| old.as_ref().is_none_or(fs::Metadata::is_file));
-    let folder = folder.ok_or_else(|| io::Error::other("it is not a regular file"))?;
-
-    // This file gets the permissions of any new one, where tempfile's own would be private.
-    let create = |path: &Path| File::create_new(path);
-    let mut file = tempfile::Builder::new().prefix(".hashaccel-").make_in(folder, create)?;
-    if let Some(old) = old {
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    // The file is replaced by now, and not every system can sync a folder.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    Ok(())
 }
 
 fn failed(cause: io::Error) -> Error {

@@ -2,6 +2,7 @@
 
 mod file;
 mod header;
+mod replace;
 
 use std::path::Path;
 
