@@ -1,6 +1,7 @@
 //! Queues of work, and the faults that they report.
 
 mod borrowed;
+mod scratch;
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Upload, Zero, fault};
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result};
 
+pub(crate) use self::scratch::Loan;
+pub use self::scratch::ScratchUsage;
 use crate::Device;
 use crate::device::driver::{Allocation, Driver};
 use crate::fork::{Mutex, MutexGuard, RwLock};
