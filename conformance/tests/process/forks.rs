@@ -62,7 +62,11 @@ fn a_child_and_its_child_use_and_drop_what_they_inherited_with_threads_of_their_
         };
         fork(&mut use_and_drop).passes();
         // This child drops a pool that it never used.
-        fork(|| Ok(inherited.take()).map(drop)).passes();
+        let drop_unused = || {
+            inherited = None;
+            Ok(())
+        };
+        fork(drop_unused).passes();
         assert_eq!(inherited.unwrap().1.len()?, u64::from(ROWS));
         Ok(())
     });
@@ -157,11 +161,11 @@ fn a_child_may_use_a_gpu_that_its_parent_has_not() {
         let plugins = plugins();
         attend(&plugins.open("cpu")?)?;
         let copy = |gpu: &Device| Buffer::from_slice(gpu, &[7u32])?.to_vec();
-        let mut child = || {
+        let child = || {
             gpus(&plugins).iter().for_each(|gpu| assert_eq!(copy(gpu), Ok(vec![7])));
             Ok(())
         };
-        fork(&mut child).passes();
+        fork(child).passes();
         child()
     });
 }
