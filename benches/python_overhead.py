@@ -1,48 +1,69 @@
 """Times calls of the Python package on 1,000 keys against the same calls made from C.
 
 It needs the package installed, and a C compiler. Both sides use the package's library and one table.
+Tensors are timed too if PyTorch is there.
 """
 
 import ctypes
-import statistics
+import importlib.util
+import itertools
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import hashaccel as ha
 import numpy as np
+from hashaccel import _abi as abi
+from hashaccel._library import sized
 
-ROWS, CALLS, ROUNDS = 1000, 200, 101
+ROWS, CALLS, ROUNDS = 1000, 50, 41
 
-LOOPS = """
+LOOP = """
 #include <hashaccel.h>
 
-int repeat(const hashaccel_stream* stream, hashaccel_table* table, int calls, int is_insert,
-           const uint64_t* keys, int64_t* values, uint8_t* flags) {
-  hashaccel_rows rows = {.size = sizeof rows, .keys = hashaccel_host_array(keys, 8 * ROWS)};
-  hashaccel_row_outputs out = {.size = sizeof out};
-  *(is_insert ? &rows.values : &out.values) = hashaccel_host_array(values, 8 * ROWS);
-  *(is_insert ? &out.is_new : &out.found) = hashaccel_host_array(flags, ROWS);
+int repeat(const hashaccel_stream* stream, hashaccel_table* table, int calls, char verb,
+           const hashaccel_rows* rows, const hashaccel_row_outputs* out) {
   int failed = 0;
   while (calls--) {
-    failed |= is_insert ? hashaccel_table_insert(stream, table, &rows, 0, &out)
-                        : hashaccel_table_find(stream, table, &rows, 0, &out);
+    failed |= verb == 'i'   ? hashaccel_table_insert(stream, table, rows, 0, out)
+              : verb == 'e' ? hashaccel_table_erase(stream, table, rows, out)
+                            : hashaccel_table_find(stream, table, rows, 0, out);
   }
   return failed;
 }
 """
 
+# Each table's method, and the outputs of the C call in the order that the method gives them.
+CASES = [
+    ("Set", "insert", ["is_new"]),
+    ("Set", "contains", ["found"]),
+    ("Set", "erase", ["erased"]),
+    ("Map", "insert", ["is_new"]),
+    ("Map", "find", ["values", "found"]),
+    ("Map", "erase", ["erased"]),
+    ("Index", "insert", ["ids", "is_new"]),
+    ("Index", "find", ["ids"]),
+    ("Index", "erase", ["erased"]),
+]
 
-def compile_loops() -> ctypes.CDLL:
+
+def compile_loop() -> Any:
     ctypes.CDLL(str(Path(ha.__file__).parent / "lib/libhashaccel.so"), ctypes.RTLD_GLOBAL)
     include = Path(__file__).resolve().parents[1] / "ffi/include"
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O2", "-shared", "-fPIC", f"-I{include}", f"-DROWS={ROWS}"]
-        command = ["cc", *flags, "-xc", "-", "-o", f"{folder}/loops.so"]
-        subprocess.run(command, input=LOOPS, text=True, check=True)
-        return ctypes.CDLL(f"{folder}/loops.so")
+        command = ["cc", "-O2", "-shared", "-fPIC", f"-I{include}", "-xc", "-"]
+        subprocess.run([*command, "-o", f"{folder}/loop.so"], input=LOOP, text=True, check=True)
+        return ctypes.CDLL(f"{folder}/loop.so").repeat
+
+
+def struct_of(struct: Any, arrays: dict[str, Any]) -> Any:
+    made = sized(struct)
+    for field, array in arrays.items():
+        setattr(made, field, abi.array(host=array.ctypes.data, bytes=array.nbytes))
+    return ctypes.byref(made)
 
 
 def microseconds(calls: Callable[[], None]) -> float:
@@ -51,28 +72,53 @@ def microseconds(calls: Callable[[], None]) -> float:
     return (time.perf_counter() - start) * 1e6 / CALLS
 
 
-def main() -> None:
-    loops, table = compile_loops(), ha.Map("uint64", "int64", capacity=2 * ROWS, device="cpu")
-    keys, values = np.random.default_rng(0).integers(0, 2**64, ROWS, np.uint64), np.arange(ROWS)
-    c_values, flags = values.copy(), np.empty(ROWS, bool)
-    assert table.insert(keys, values).all() and (table.find(keys)[0] == values).all()
+def trial(
+    repeat: Any, case: tuple[str, str, list[str]], convert: Callable[[Any], Any], masked: bool
+) -> Callable[[], float]:
+    """What measures how much more a call costs from Python. Both sides must give the same answers."""
+    (kind, verb, fields), random = case, np.random.default_rng(0)
+    inputs = {"keys": random.integers(0, 2**63, ROWS)}
+    if kind == "Map":
+        inputs["values"] = np.arange(ROWS)
+    table = getattr(ha, kind)(*["int64"] * len(inputs), capacity=2 * ROWS, device="cpu")
+    table.insert(*inputs.values())
+    if verb != "insert":
+        inputs.pop("values", None)
+    if masked:
+        inputs["mask"] = random.random(ROWS) < 0.9
+    outputs = {name: np.ones(ROWS, int if name in ("values", "ids") else bool) for name in fields}
+    # The structs only point at these arrays, which `arguments` and `more` keep alive.
+    structs = struct_of(abi.rows, inputs), struct_of(abi.row_outputs, outputs)
     handles = ctypes.c_void_p(table.device._stream), table._handle
-    arrays = [ctypes.c_void_p(array.ctypes.data) for array in (keys, c_values, flags)]
+    method, arguments = getattr(table, verb), [*map(convert, inputs.values())]
 
-    for name in ("insert", "find"):
+    def from_c() -> None:
+        assert repeat(*handles, CALLS, ord(verb[0]), *structs) == 0
 
-        def from_c(is_insert: bool = name == "insert") -> None:
-            assert loops.repeat(*handles, CALLS, is_insert, *arrays) == 0
+    def from_python() -> None:
+        for _ in range(CALLS):
+            method(*arguments)
 
-        def from_python(is_insert: bool = name == "insert") -> None:
-            for _ in range(CALLS):
-                table.insert(keys, values) if is_insert else table.find(keys)
+    def more() -> float:
+        difference = -microseconds(from_c) + microseconds(from_python)
+        answers = np.asarray(method(*arguments)).reshape(-1, ROWS)
+        assert np.array_equal(answers, [*outputs.values()])
+        return difference
 
-        rounds = [(microseconds(from_c), microseconds(from_python)) for _ in range(ROUNDS)]
-        assert (flags == (name == "find")).all() and (c_values == values).all()
-        c, python = map(statistics.median, zip(*rounds, strict=True))
-        more = statistics.median(python - c for c, python in rounds)
-        print(f"{name}: C {c:.1f} µs, Python {python:.1f} µs, {more:.1f} µs more")
+    return more
+
+
+def main() -> None:
+    libraries: dict[str, Callable[[Any], Any]] = {"NumPy": np.asarray}
+    if importlib.util.find_spec("torch"):
+        libraries["PyTorch"] = importlib.import_module("torch").from_numpy
+    repeat, forms = compile_loop(), [*itertools.product(libraries.values(), (False, True))]
+    trials = [[trial(repeat, case, *form) for form in forms] for case in CASES]
+    # The cases take turns, so that a slow spell of the host falls on all alike.
+    rounds = [[[more() for more in row] for row in trials] for _ in range(ROUNDS)]
+    print("µs more than C", *(f"{name} | {name}, masked" for name in libraries), sep=" | ")
+    for (kind, verb, _), row in zip(CASES, np.median(rounds, axis=0), strict=True):
+        print(f"{kind}.{verb}", *(f"{more:.1f}" for more in row), sep=" | ")
 
 
 if __name__ == "__main__":

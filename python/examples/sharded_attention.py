@@ -4,8 +4,6 @@ Run it with `torchrun --standalone --nproc-per-node 2 sharded_attention.py`. It 
 against one call on every key.
 """
 
-import functools
-
 import hashaccel as ha
 import torch
 import torch.distributed as dist
@@ -23,8 +21,10 @@ def from_every_rank(tensor: Tensor) -> list[Tensor]:
 def forward(q: Tensor, k: Tensor, v: Tensor, plan: ha.Plan) -> tuple[Tensor, Tensor]:
     """The output and statistics over all keys. Only results travel: K and V stay where they are."""
     out, stats = ha.attention(q, k, v, plan, return_stats=True)
-    parts = zip(from_every_rank(out), from_every_rank(stats), strict=True)
-    return functools.reduce(ha.merge, parts)
+    totals = torch.zeros_like(out), torch.zeros_like(stats)
+    for part in zip(from_every_rank(out), from_every_rank(stats), strict=True):
+        ha.merge_in_place(totals, part)
+    return totals
 
 
 def main() -> None:

@@ -139,6 +139,39 @@ def test_parts_merge_into_the_whole(device):
     assert_close(stats, ha.attention(Q, K, V, return_stats=True)[1])
 
 
+def test_parts_of_half_inputs_add_up_in_place_in_float32(device):
+    q, k, v = (each.astype(np.float16) for each in (Q, K, V))
+    whole, stats, lse = ha.attention(
+        q, k, v, out_dtype="float32", return_stats=True, return_lse=True
+    )
+    assert whole.dtype == np.float32 and (whole != whole.astype(np.float16)).any()
+    assert_close(whole, attend(q, k, v)[0], "float16")
+    parts = [
+        ha.attention(q, k[:, :, keys], v[:, :, keys], return_stats=True)
+        for keys in (slice(20), slice(20, None))
+    ]
+    totals = np.zeros_like(whole, order="F"), np.zeros_like(stats)
+    for part in parts:
+        ha.merge_in_place(totals, part, device=device)
+    assert_close(totals[0], whole, "float16")
+    assert_close(totals[1], stats)
+    merged = ha.merge(*parts, out_dtype=np.float32, return_lse=True, device=device)
+    assert merged[0].dtype == np.float32 and ha.merge(*parts)[0].dtype == np.float16
+    assert_close(merged[0], totals[0])
+    assert_close(merged[2], lse)
+
+
+def test_gradients_of_half_inputs_may_be_float32():
+    q, k, v = (each.astype(np.float16) for each in (Q, K, V))
+    out, stats = ha.attention(q, k, v, return_stats=True)
+    half, full = (
+        ha.attention_backward(q, k, v, out, stats, out, dtype=t) for t in (None, "float32")
+    )
+    for rounded, exact in zip(half[:3], full[:3], strict=True):
+        assert (rounded.dtype, exact.dtype) == (np.float16, np.float32)
+        assert_close(rounded, exact, "float16")
+
+
 def test_gradients_match_differences_of_the_definition(device):
     given = {"q": Q, "k": K, "v": V, "bias": BIAS[:, :, :1], "sinks": normal(4)}
     options, dout = {"mask": ha.Mask(keep=KEEP), "device": device}, normal(2, 4, 19, 5)

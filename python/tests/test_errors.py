@@ -55,6 +55,10 @@ MISTAKES = [
     (lambda: ha.attention(X[:, :, :1], X, X, ha.Mask(causal=True)), "needs an offset"),
     (lambda: ha.attention(X, X, X, ha.Mask(window=3)), "window .*pass a pair"),
     (lambda: ha.attention(X, X, X, ha.Mask(kv_lengths=[5])), "is 5; it must be 0 to 4"),
+    (lambda: ha.attention(X, X, X, out_dtype="float16"), "out is f16"),
+    (lambda: ha.merge_in_place((np.broadcast_to(X, X.shape), X[..., :2]), (X, X[..., :2])), "totals cannot be changed in place; pass a writable"),
+    (lambda: ha.merge_in_place((X.copy(), X[..., :2].tolist()), (X, X[..., :2])), "statistics of totals cannot be changed"),
+    (lambda: ha.add_plugin_folder("absent"), "not a folder"),
     (lambda: ha.attention(X, X, X, softcap=0), "pass a positive number, or None"),
     (lambda: ha.attention(X, X, X, ha.Mask().plan(X, X), device="vulkan"), "the plan is on cpu:0"),
 ]  # fmt: skip

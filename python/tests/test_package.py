@@ -23,3 +23,14 @@ def test_it_imports_no_other_array_library():
     program = "import sys, hashaccel; hashaccel.group([1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "jax", "cupy", "pyarrow", "transformers"} & set(modules)
+
+
+def test_a_plugin_comes_from_an_added_folder(tmp_path):
+    (tmp_path / "libhashaccel_cpu.so").symlink_to(ha.Device("cpu").plugin)
+    program = """
+import sys, hashaccel as ha
+ha.Set("int8", device="cpu")
+ha.add_plugin_folder(sys.argv[1])
+print(ha.Set("int8", device="cpu").device.plugin.parent, end="")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path]) == bytes(tmp_path)

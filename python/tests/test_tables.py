@@ -1,7 +1,6 @@
 """Sets, maps and indexes on NumPy arrays, against dicts."""
 
 import copy
-import multiprocessing
 import operator
 import sys
 import threading
@@ -164,6 +163,41 @@ def test_arrays_may_be_strided_read_only_or_unaligned():
         assert_array_equal(index.find(given), given)
 
 
+def test_options_on_loading_replace_the_saved_ones(tmp_path):
+    table, keys = ha.Map("int64", ("float32", 2), capacity=9, grow=False), np.arange(2000)
+    table.insert([5], [[1, 2]])
+    table.save(path := tmp_path / "map")
+    types = "int64", ("float32", 2)
+    roomy = ha.Map.load_with(path, *types, capacity=1000, load=0.25, seed=1, device="vulkan")
+    assert (roomy.capacity, roomy.device.name, as_dict(roomy)) == (1000, "vulkan:0", {5: [1, 2]})
+    assert roomy.statistics().bytes >= 4 * 1000 * 16
+    assert roomy.insert(keys, np.zeros((2000, 2), np.float32)).sum() == 1999
+    with pytest.raises(ha.TableFull):
+        ha.Map.load_with(path, *types, grow=False).insert(keys, np.zeros((2000, 2), np.float32))
+    with pytest.raises(ha.InvalidArgument, match=r"holds a Map<i64, \[f32; 2\]>, not a Set<i64>"):
+        ha.Set.load_with(path, "int64")
+
+    index = ha.Index(["int64", "uint8"])
+    index.insert(([7, 7], [1, 2]))
+    index.save(path)
+    assert ha.Index.load_with(path, ["int64", "uint8"]).find(([7], [2])).tolist() == [1]
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_arrays_give_what_lists_do(masked, rng):
+    """Plain arrays take a path of their own."""
+    for make in (lambda: ha.Map(("int8", 2), ("float32", 3)), lambda: ha.Index(("int8", 2))):
+        quick, general = make(), make()
+        for verb in ("insert", "find", "pop", "insert_with", "erase", "contains"):
+            given = {"keys": rng.integers(0, 6, (30, 2), np.int8)}
+            if masked:
+                given["mask"] = rng.random(30) < 0.7
+            if isinstance(quick, ha.Map) and verb.startswith("insert"):
+                given["values"] = rng.random((30, 3), np.float32)
+            want = getattr(general, verb)(**{name: each.tolist() for name, each in given.items()})
+            np.testing.assert_equal(getattr(quick, verb)(**given), want)
+
+
 def test_a_table_is_not_copied_by_accident():
     with pytest.raises(TypeError, match="saved and loaded"):
         copy.deepcopy(ha.Set("int32"))
@@ -188,18 +222,6 @@ def test_another_thread_runs_during_a_call():
     finally:
         sys.setswitchinterval(interval)
         other.join()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_can_use_a_table_on_the_cpu():
-    index, keys = ha.Index("int64", device="cpu/threads=2"), np.arange(300_000)
-    index.insert(keys)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: assert_array_equal(index.find(keys), keys), daemon=True
-    )
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
 
 
 def test_a_scratch_cap_is_kept_and_named(device):

@@ -3,8 +3,8 @@
 Arrays of NumPy, PyTorch, JAX and CuPy go in with no copy, and results are of the kind that came in.
 """
 
-from ._attention import Gradients, attention, attention_backward, merge
-from ._device import Device, ScratchUsage, absent_devices, devices
+from ._attention import Gradients, attention, attention_backward, merge, merge_in_place
+from ._device import Device, ScratchUsage, absent_devices, add_plugin_folder, devices
 from ._library import (
     DamagedSnapshot,
     DeviceUnavailable,
@@ -58,6 +58,7 @@ __all__ = [
     "Tiles",
     "Unsupported",
     "absent_devices",
+    "add_plugin_folder",
     "attention",
     "attention_backward",
     "devices",
@@ -66,6 +67,7 @@ __all__ = [
     "join_count",
     "load",
     "merge",
+    "merge_in_place",
     "partition",
     "reserve_slots",
 ]

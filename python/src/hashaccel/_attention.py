@@ -2,20 +2,21 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _abi as abi
-from ._call import Array, Call
+from ._call import Array, Call, dtype_name
 from ._device import Device
 from ._kinds import wants_gradient
 from ._library import InvalidArgument, Unsupported, integer, lib, sized
 from ._mask import Mask, Plan, shape_of
-from ._view import NAMES
+from ._view import NAMES, known_type
 
 
 class Gradients(NamedTuple):
-    """Each has its input's shape and type, or is None if that was not given."""
+    """Each has its input's shape, or is None if that was not given."""
 
     q: Array
     k: Array
@@ -36,6 +37,7 @@ class Options:
     paged_keys: int | None = None
     deterministic: bool = False
     device: Device | str | None = None
+    out_dtype: Any = None
 
 
 class _Attention(Call):
@@ -77,6 +79,13 @@ class _Attention(Call):
             )
 
 
+def _type(name: str, asked: Any, like: abi.tensor) -> str:
+    """The type of a result. The library says which it allows."""
+    return (
+        NAMES.get(like.dtype, "float32") if asked is None else known_type(name, dtype_name(asked))
+    )
+
+
 def forward(
     inputs: tuple[Array, ...], options: Options, stats: bool, lse: bool = False
 ) -> tuple[Array, ...]:
@@ -85,7 +94,9 @@ def forward(
     rows, made = shape_of(call.inputs.q)[:-1], [None, None, None]
     # Positions outside every packed sequence are not written.
     made[0], out.out = call.new_tensor(
-        (*rows, shape_of(call.inputs.v)[-1]), NAMES[call.inputs.q.dtype], call.is_packed
+        (*rows, shape_of(call.inputs.v)[-1]),
+        _type("out_dtype", options.out_dtype, call.inputs.q),
+        call.is_packed,
     )
     if stats:
         made[1], out.stats = call.new_tensor((*rows, 2), "float32", call.is_packed)
@@ -102,6 +113,7 @@ def backward(
     stats: Array,
     dout: Array,
     wanted: tuple[bool, ...],
+    dtype: Any = None,
 ) -> Gradients:
     call = _Attention(inputs, options)
     attended, raw = sized(abi.attention_outputs), sized(abi.attention_gradients)
@@ -113,7 +125,9 @@ def backward(
         gradient = None
         if is_wanted and tensor.dtype:
             # Packed keys, like packed queries, may leave positions unwritten.
-            gradient, field = call.new_tensor(shape_of(tensor), NAMES[tensor.dtype], zeroed=True)
+            gradient, field = call.new_tensor(
+                shape_of(tensor), _type("dtype", dtype, tensor), zeroed=True
+            )
             setattr(raw, f"d{name}", field)
         made.append(gradient)
     call.run(lib.attention_backward, call.inputs, call.options, attended, raw)
@@ -134,6 +148,7 @@ def attention(
     page_table: Array = None,
     paged_keys: int | None = None,
     deterministic: bool = False,
+    out_dtype: Any = None,
     return_stats: bool = False,
     return_lse: bool = False,
     device: Device | str | None = None,
@@ -142,13 +157,15 @@ def attention(
 
     Tensors are [batch, head, position, feature], with any strides, and fewer axes name the last ones.
     `alibi` has a float32 slope per head, and `sinks` a logit. With a `page_table`, K and V are
-    [pages, KV heads, page size, feature].
+    [pages, KV heads, page size, feature]. The output has q's type, unless `out_dtype` is float32.
 
     The result is the output, followed by the rows' statistics and log-sum-exp if those are asked for. On
     PyTorch tensors the output is differentiable in q, k, v, bias and sinks.
     """
     inputs = (q, k, v, bias, sinks)
-    options = Options(mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device)
+    options = Options(
+        mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device, out_dtype
+    )
     torch = sys.modules.get("torch")
     # torch.compile would otherwise try to trace the bindings, a piece at a time.
     attend = torch.compiler.disable(_attend) if torch and torch.compiler.is_compiling() else _attend
@@ -185,29 +202,58 @@ def attention_backward(
     alibi: Array = None,
     sinks: Array = None,
     deterministic: bool = False,
+    dtype: Any = None,
     device: Device | str | None = None,
 ) -> Gradients:
     """The gradients of a call of `attention`, from its output, its statistics and the output's gradient.
 
     If `out` and `stats` are a merge of that result with others, they are the share of this call's keys.
+    Each has its input's type, unless `dtype` is float32.
     """
     options = Options(mask, scale, softcap, alibi, deterministic=deterministic, device=device)
-    return backward((q, k, v, bias, sinks), options, out, stats, dout, (True,) * 5)
+    return backward((q, k, v, bias, sinks), options, out, stats, dout, (True,) * 5, dtype)
 
 
 def merge(
-    a: tuple[Array, Array], b: tuple[Array, Array], *, device: Device | str | None = None
-) -> tuple[Array, Array]:
-    """Joins two (output, statistics) of the same queries over disjoint sets of keys. It has no gradient."""
-    if wants_gradient(a[0]) or wants_gradient(b[0]):
+    a: tuple[Array, Array],
+    b: tuple[Array, Array],
+    *,
+    out_dtype: Any = None,
+    return_lse: bool = False,
+    device: Device | str | None = None,
+) -> Any:
+    """Joins two (output, statistics) of the same queries over disjoint sets of keys. It has no gradient.
+
+    The result is such a pair, followed by the log-sum-exp if that is asked for. The outputs may be of any
+    float types, and the result's is a's unless `out_dtype` names another.
+    """
+    call, out = Call(a[0], device), sized(abi.attention_outputs)
+    first, second = _part("a", a, call.tensor), _part("b", b, call.tensor)
+    shape, dtype = shape_of(first.out), _type("out_dtype", out_dtype, first.out)
+    merged, out.out = call.new_tensor(shape, dtype)
+    stats, out.stats = call.new_tensor(shape_of(first.stats), "float32")
+    lse, out.lse = call.new_tensor(shape[:-1], "float32") if return_lse else (None, abi.tensor())
+    call.run(lib.attention_merge, first, second, out)
+    return (merged, stats, lse) if return_lse else (merged, stats)
+
+
+def merge_in_place(
+    totals: tuple[Array, Array], part: tuple[Array, Array], *, device: Device | str | None = None
+) -> None:
+    """Merges `part` into `totals`, which may start as zeros. Keep those in float32, to round only once."""
+    call = Call(totals[0], device)
+    both, other = _part("totals", totals, call.updated_tensor), _part("part", part, call.tensor)
+    call.run(lib.attention_merge, both, other, both)
+
+
+def _part(
+    name: str, given: tuple[Array, Array], tensor: Callable[[str, Array], abi.tensor]
+) -> abi.attention_outputs:
+    if wants_gradient(given[0]):
         raise Unsupported(
             "merge has no gradient; call it under torch.no_grad(), and use attention_backward"
         )
-    call = Call(a[0], device)
-    first, second, out = (sized(abi.attention_outputs) for _ in range(3))
-    first.out, first.stats = call.tensor("a's output", a[0]), call.tensor("a's statistics", a[1])
-    second.out, second.stats = call.tensor("b's output", b[0]), call.tensor("b's statistics", b[1])
-    merged, out.out = call.new_tensor(shape_of(first.out), NAMES[first.out.dtype])
-    stats, out.stats = call.new_tensor(shape_of(first.stats), "float32")
-    call.run(lib.attention_merge, first, second, out)
-    return merged, stats
+    part = sized(abi.attention_outputs)
+    part.out = tensor(f"the output of {name}", given[0])
+    part.stats = tensor(f"the statistics of {name}", given[1])
+    return part

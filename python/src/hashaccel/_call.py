@@ -7,7 +7,7 @@ import numpy as np
 
 from . import _abi as abi
 from ._device import Device, device_of
-from ._kinds import NUMPY, Kind, Shape, address_of, from_list, kind_of
+from ._kinds import NUMPY, Kind, Shape, from_list, kind_of
 from ._library import Handle, InvalidArgument, check, choice, lib
 from ._view import TYPES, View
 
@@ -18,14 +18,12 @@ Array = Any
 class Call:
     """Results are of the kind of the `first` array. By default the call runs where that lives."""
 
+    _on_gpu: Kind | None = None
+
     def __init__(self, first: Array, device: Device | str | None) -> None:
-        self.first, self.kind = (
-            first,
-            NUMPY if type(first) is np.ndarray else kind_of(first) or NUMPY,
-        )
-        self._device = None if device is None else device_of(device)
+        self.first, self.kind = first, kind_of(first) or NUMPY
+        self._device = device if device is None or type(device) is Device else device_of(device)
         self._views: list[View] = []
-        self._on_gpu: Kind | None = None
         self.stream: Any = self._device and self._device._stream
 
     @property
@@ -36,9 +34,13 @@ class Call:
 
     def view(self, name: str, array: Array, dtype: str | None = None, packed: bool = True) -> View:
         """Where an array is. `dtype` is that of a list."""
-        kind = NUMPY if type(array) is np.ndarray else kind_of(array)
+        kind = kind_of(array)
         if kind is None:
             kind, array = NUMPY, from_list(name, array, dtype)
+        if plain := kind.plain_type(array):
+            return self.add(
+                name, View(array, kind.plain_address(array), plain, (*array.shape,)), kind
+            )
         view = kind.view(name, array, packed)
         if packed and view.strides:
             raise InvalidArgument(f"{name} has strides {view.strides}; pass a contiguous array")
@@ -73,8 +75,8 @@ class Call:
 
     def output(self, array: abi.array, shape: Shape, dtype: str) -> Array:
         made = self.kind.new(self.first, shape, dtype, False)
-        if self.kind is NUMPY:
-            array.host, array.bytes = address_of(made), made.nbytes
+        if self.kind.plain_type(made):
+            array.host, array.bytes = self.kind.plain_address(made), made.nbytes
         else:
             self.point(array, self.view("a result", made))
         return made
@@ -110,6 +112,14 @@ class Call:
             )
         self.point(tensor.array, view)
         return tensor
+
+    def updated_tensor(self, name: str, array: Array) -> abi.tensor:
+        """A C tensor that the call reads and changes."""
+        if not (kind_of(array) or NUMPY).prepare_update(array):
+            raise InvalidArgument(
+                f"{name} cannot be changed in place; pass a writable array of NumPy, PyTorch or CuPy"
+            )
+        return self.tensor(name, array)
 
     def new_tensor(
         self, shape: Shape, dtype: str, zeroed: bool = False

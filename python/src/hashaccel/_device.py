@@ -45,6 +45,8 @@ class Device:
     """One of "cpu", "gpu" and "software gpu"."""
     memory: int
     """Its bytes, or 0 if that is unknown."""
+    plugin: Path
+    """The file that its backend came from."""
 
     def __init__(self, name: str = "auto") -> None:
         if not isinstance(name, str):
@@ -58,8 +60,11 @@ class Device:
         check(lib.device_get_info(self._handle, ctypes.byref(info)))
         self.name, self.label = info.name.decode(), info.label.decode()
         self.kind, self.memory = _KINDS.get(info.kind, "gpu"), info.memory
+        self.plugin = Path(os.fsdecode(info.plugin))
         self._stream: int = lib.device_stream(self._handle)
         self._borrowed = _borrowed.setdefault(self.name, {})
+        # Threads that race each add one, and all use the first.
+        self._buffers: list[Handle] = []
 
     def wait(self) -> None:
         """Waits for the calls on GPU arrays, and raises any fault that they met, such as TableFull."""
@@ -92,16 +97,30 @@ class Device:
             self._borrowed.setdefault(key, stream)
         return self._borrowed[key]
 
-    @functools.cached_property
+    # Not a cached_property, whose lock in Python 3.11 a forked child could inherit held.
+    @property
     def _memory(self) -> Handle:
         """All of its memory as one buffer, in which an array's offset is its address."""
-        return Handle(lib.buffer_wrap, lib.buffer_destroy, self._stream, 0, 2**63 - 1)
+        if not self._buffers:
+            self._buffers.append(
+                Handle(lib.buffer_wrap, lib.buffer_destroy, self._stream, 0, 2**63 - 1)
+            )
+        return self._buffers[0]
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
 
 
 _opened: dict[str, Device] = {}
+
+
+def _forget_gpus() -> None:
+    """A forked child cannot use its parent's, so there "auto" must choose again."""
+    for name in [name for name, device in _opened.items() if device.kind != "cpu"]:
+        del _opened[name]
+
+
+os.register_at_fork(after_in_child=_forget_gpus)
 
 
 def device_of(device: "Device | str") -> Device:
@@ -123,6 +142,13 @@ def devices() -> list[Device]:
 def absent_devices() -> dict[str, str]:
     """Each backend or device that does not open, with the reason and what to install."""
     return {name: reason for name, reason in _listing() if reason is not None}
+
+
+def add_plugin_folder(folder: str | os.PathLike[str]) -> None:
+    """Looks there first for plugins. Devices opened from now on share nothing with earlier ones."""
+    check(lib.add_plugin_folder(text("folder", os.fsencode(folder))))
+    _opened.clear()
+    _borrowed.clear()
 
 
 def _listing() -> Iterator[tuple[str, str | None]]:

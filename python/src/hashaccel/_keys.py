@@ -8,7 +8,7 @@ from . import _abi as abi
 from . import _arrow
 from ._call import Array, Call, dtype_name
 from ._device import Device
-from ._kinds import NUMPY
+from ._kinds import Arrow
 from ._library import InvalidArgument, integer, sized
 from ._view import TYPES, View, known_type
 
@@ -59,14 +59,14 @@ class Batch(Call):
         dtypes: Sequence[str | None] = (None,),
     ) -> None:
         if isinstance(keys, tuple):
-            super().__init__(keys[0] if keys else None, device)
+            Call.__init__(self, keys[0] if keys else None, device)
             self.columns = [
                 self.view(f"key column {at}", column, dtypes[min(at, len(dtypes) - 1)])
                 for at, column in enumerate(keys)
             ]
         else:
-            super().__init__(keys, device)
-            if self.kind is not NUMPY and _arrow.is_arrow(keys):
+            Call.__init__(self, keys, device)
+            if isinstance(self.kind, Arrow):
                 self.columns = [
                     self.add("keys", view, self.kind) for view in _arrow.columns_of("keys", keys)
                 ]

@@ -18,17 +18,17 @@ Shape = tuple[int, ...]
 _LEGACY_STREAM = 1
 
 
-NUMPY_TYPES = {name: np.dtype(name) for name in TYPES if name != "bfloat16"}
-_NUMPY_NAMES = {dtype: name for name, dtype in NUMPY_TYPES.items()}
-_first_byte: Any = ctypes.c_char.from_buffer
+_NUMPY_NAMES = {np.dtype(name): name for name in TYPES if name != "bfloat16"}
+
+# In NumPy's C ABI, the address of an array's data follows its object header. Reading it there is several
+# times as fast as any way that Python offers.
+_DATA_FIELD, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
+_sample = np.empty(1)
+_IS_USUAL_ABI = _word_at(id(_sample) + _DATA_FIELD).value == _sample.ctypes.data
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
-    try:
-        # This is the faster way, but not for an array that is read-only, strided or empty.
-        return ctypes.addressof(_first_byte(array))
-    except (TypeError, ValueError, BufferError):
-        return array.ctypes.data
+    return _word_at(id(array) + _DATA_FIELD).value if _IS_USUAL_ABI else array.ctypes.data
 
 
 class Kind:
@@ -37,6 +37,20 @@ class Kind:
     id_type = "int64"
     waits = False
     """Whether a call must end before its results are handed over."""
+    plain_address: Any = staticmethod(address_of)
+    """Where an array that has a `plain_type` starts."""
+
+    def plain_type(self, array: Any) -> str | None:
+        """The type of a contiguous host array of the library's own class, which needs no `view`."""
+        is_plain = type(array) is np.ndarray and array.flags.c_contiguous
+        return _NUMPY_NAMES.get(array.dtype) if is_plain else None
+
+    def plain_maker(self, dtype: str) -> Any:
+        """What makes such an array of this type, given its shape."""
+        if dtype not in _NUMPY_NAMES.values():
+            return lambda shape: self.new(None, shape, dtype, False)
+        make, native = np.empty, np.dtype(dtype)
+        return lambda shape: make(shape, native)
 
     def view(self, name: str, array: Any, packed: bool) -> View:
         if not isinstance(array, np.ndarray):
@@ -73,6 +87,11 @@ class Kind:
             )
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
 
+    def prepare_update(self, array: Any) -> bool:
+        """Whether a call may change an array through its view, which it is about to do."""
+        is_plain = type(array) is np.ndarray and array.flags.writeable
+        return is_plain and not any(stride % array.itemsize for stride in array.strides)
+
     def copy(self, array: Any) -> Any:
         return np.array(array, order="C")
 
@@ -80,7 +99,7 @@ class Kind:
         return array
 
 
-class _Arrow(Kind):
+class Arrow(Kind):
     def view(self, name: str, array: Any, packed: bool) -> View:
         columns = _arrow.columns_of(name, array)
         if len(columns) != 1:
@@ -88,7 +107,7 @@ class _Arrow(Kind):
         return columns[0]
 
 
-class _PyArrow(_Arrow):
+class _PyArrow(Arrow):
     def result(self, array: Any) -> Any:
         arrow = sys.modules["pyarrow"]
         flat = arrow.array(array.reshape(-1))
@@ -100,6 +119,24 @@ class _PyArrow(_Arrow):
 class _Torch(Kind):
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
+        self._types = {name: getattr(self.torch, name, None) for name in TYPES}
+        self._names = {dtype: name for name, dtype in self._types.items()}
+        self._tensor, self._dense = self.torch.Tensor, self.torch.strided
+        self.plain_address = self._tensor.data_ptr
+
+    def plain_type(self, array: Any) -> str | None:
+        is_plain = (
+            type(array) is self._tensor
+            and array.is_cpu
+            and array.layout is self._dense
+            and array.is_contiguous()
+            and not array.is_neg()
+        )
+        return self._names.get(array.dtype) if is_plain else None
+
+    def plain_maker(self, dtype: str) -> Any:
+        make, native, host = self.torch.empty, self._types[dtype], self.torch.device("cpu")
+        return lambda shape: make(size=shape, dtype=native, device=host)
 
     def view(self, name: str, array: Any, packed: bool) -> View:
         if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
@@ -116,7 +153,12 @@ class _Torch(Kind):
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         make = self.torch.zeros if zeroed else self.torch.empty
-        return make(shape, dtype=getattr(self.torch, dtype), device=like.device)
+        return make(size=shape, dtype=self._types[dtype], device=like.device)
+
+    def prepare_update(self, array: Any) -> bool:
+        # Autograd then refuses a backward pass that has saved the old contents.
+        self.torch.autograd.graph.increment_version(array)
+        return not array.is_neg()
 
     def copy(self, array: Any) -> Any:
         return array.clone(memory_format=self.torch.contiguous_format)
@@ -172,6 +214,9 @@ class _CuPy(Kind):
         with like.device:
             return self.cupy.zeros(shape, dtype) if zeroed else self.cupy.empty(shape, dtype)
 
+    def prepare_update(self, array: Any) -> bool:
+        return True
+
     def copy(self, array: Any) -> Any:
         # CuPy copies to the current device.
         with array.device:
@@ -185,16 +230,20 @@ _kinds: dict[type, Kind | None] = {np.ndarray: NUMPY}
 
 def kind_of(array: Any) -> Kind | None:
     """None for what is no library's array, such as a list."""
-    if type(array) not in _kinds:
-        libraries = (base.__module__.partition(".")[0] for base in type(array).__mro__)
-        library = next((_LIBRARIES[name] for name in libraries if name in _LIBRARIES), None)
-        if _arrow.is_arrow(array):
-            _kinds[type(array)] = (library or _Arrow)()
-        elif hasattr(type(array), "__dlpack__") and not isinstance(array, np.generic):
-            _kinds[type(array)] = library() if library else NUMPY
-        else:
-            _kinds[type(array)] = None
-    return _kinds[type(array)]
+    try:
+        return _kinds[type(array)]
+    except KeyError:
+        return _kinds.setdefault(type(array), _new_kind(array))
+
+
+def _new_kind(array: Any) -> Kind | None:
+    libraries = (base.__module__.partition(".")[0] for base in type(array).__mro__)
+    library = next((_LIBRARIES[name] for name in libraries if name in _LIBRARIES), None)
+    if _arrow.is_arrow(array):
+        return (library or Arrow)()
+    if hasattr(type(array), "__dlpack__") and not isinstance(array, np.generic):
+        return library() if library else NUMPY
+    return None
 
 
 def wants_gradient(array: Any) -> bool:

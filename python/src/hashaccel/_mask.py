@@ -170,6 +170,8 @@ class Tiles(NamedTuple):
 class Plan:
     """A mask that `Mask.plan` compiled on one device, to share between layers and with backward."""
 
+    device: Device
+
     def __init__(
         self, call: Call, handle: Handle, mask: abi.mask, options: abi.plan_options
     ) -> None:

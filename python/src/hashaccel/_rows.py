@@ -89,6 +89,8 @@ class Matches:
 class JoinTable:
     """The right side of a join, grouped once for any number of left sides."""
 
+    device: Device
+
     def __init__(
         self,
         right: Keys,

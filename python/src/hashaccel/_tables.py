@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from . import _abi as abi
 from ._call import Array, Call
@@ -10,7 +10,7 @@ from ._device import Device, device_of
 from ._keys import Batch, Keys, Layout
 from ._kinds import NUMPY
 from ._library import Handle, InvalidArgument, TableFull, check, choice, integer, lib, sized, text
-from ._shortcut import Inserted, Shortcut
+from ._shortcut import FLAG, ID, Inserted, Shortcut
 from ._view import NAMES, TYPES
 
 _RULES = {
@@ -26,7 +26,6 @@ _RULE_OPTIONS = {
     rule: bytes(abi.insert_options(ctypes.sizeof(abi.insert_options), code))
     for rule, code in _RULES.items()
 }
-_FLAG, _ID = Layout.of("a flag", "bool"), Layout.of("an id", "int64")
 
 Path = str | os.PathLike[str]
 
@@ -49,6 +48,8 @@ class Table:
     device: Device
     _columns: list[Layout] | None = None
     _dtypes: list[str]
+    _source: bytes | None = None
+    """The snapshot for the constructor to load."""
 
     def __init__(
         self,
@@ -66,6 +67,18 @@ class Table:
         Keys that come as unlike columns, or are `nullable`, are stored and exported as packed bytes.
         """
         self._create(key, None, nullable, capacity, grow, load, seed, device)
+
+    @classmethod
+    def load_with(cls, path: Path, *types: Any, **options: Any) -> Self:
+        """A snapshot's entries, in the table that the constructor makes of the other arguments.
+
+        The file must hold those types. The capacity is raised to what it needs, and nothing else that was
+        saved counts.
+        """
+        table = object.__new__(cls)
+        table._source = text("path", os.fsencode(path))
+        cls.__init__(table, *types, **options)
+        return table
 
     def _create(
         self,
@@ -96,10 +109,19 @@ class Table:
         options.capacity, options.load = integer("capacity", capacity), load or 0
         options.seed = integer("seed", seed or 0)
         device = device_of(device)
-        self._adopt(
-            device,
-            Handle(lib.table_create, lib.table_destroy, device._stream, ctypes.byref(options)),
-        )
+        if self._source is None:
+            handle = Handle(
+                lib.table_create, lib.table_destroy, device._stream, ctypes.byref(options)
+            )
+        else:
+            handle = Handle(
+                lib.table_load,
+                lib.table_destroy,
+                device._stream,
+                self._source,
+                ctypes.byref(options),
+            )
+        self._adopt(device, handle)
         if not plain:
             self._columns, self._dtypes = columns, [column.dtype for column in columns]
 
@@ -113,15 +135,17 @@ class Table:
         self._dtypes = [self._key.dtype]
         self._value = _layout(info.value_dtype or abi.BOOL, info.value_bytes or 1)
 
-        keys = {"keys": self._key}
-        values = {"values": self._value} if self._KIND == abi.MAP else {}
-        ids = {"ids": _ID} if self._KIND == abi.INDEX else {}
-        added = {"is_new": _FLAG} | ({"refused": _FLAG} if self._fixed else {}) | ids
-        on = self._stream, handle
-        self._quick_insert = Shortcut(lib.table_insert, *on, keys | values, added)
-        self._quick_find = Shortcut(lib.table_find, *on, keys, {"found": _FLAG} | values | ids)
-        self._quick_contains = Shortcut(lib.table_find, *on, keys, {"found": _FLAG})
-        self._quick_erase = Shortcut(lib.table_erase, *on, keys, {"erased": _FLAG})
+        value = self._value if self._KIND == abi.MAP else None
+        ids = {"ids": ID} if self._KIND == abi.INDEX else {}
+        added = {"is_new": FLAG} | ({"refused": FLAG} if self._fixed else {}) | ids
+        found = {"found": FLAG, "values": value} if value else ids
+        popped = {"erased": FLAG, "values": value} if value else ids
+        on = self._stream, handle, self._key, value
+        self._quick_insert = Shortcut(lib.table_insert, *on, added)
+        self._quick_find = Shortcut(lib.table_find, *on, found)
+        self._quick_contains = Shortcut(lib.table_find, *on, {"found": FLAG})
+        self._quick_erase = Shortcut(lib.table_erase, *on, {"erased": FLAG})
+        self._quick_pop = Shortcut(lib.table_erase, *on, popped)
 
     @property
     def key_dtype(self) -> str | tuple[str, int]:
@@ -167,7 +191,7 @@ class Table:
 
     def erase(self, keys: Keys, mask: Array = None) -> Array:
         """Whether each row removed its key."""
-        if mask is None and (made := self._quick_erase.run((keys,))):
+        if made := self._quick_erase.run(keys, None, mask):
             return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         erased = batch.flags(out.erased)
@@ -176,7 +200,7 @@ class Table:
 
     def contains(self, keys: Keys, mask: Array = None) -> Array:
         """Whether each row's key is there."""
-        if mask is None and (made := self._quick_contains.run((keys,), None)):
+        if made := self._quick_contains.run(keys, None, mask, None):
             return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         found = batch.flags(out.found)
@@ -231,6 +255,9 @@ class Table:
         id_dtype: Any = None,
         won: bool = False,
     ) -> Inserted:
+        packed = None if won or id_dtype is not None else _RULE_OPTIONS.get(rule)
+        if packed and (made := self._quick_insert.run(keys, values, mask, packed)):
+            return self._quick_insert.inserted(made)
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         options = sized(abi.insert_options)
         options.on_duplicate = choice("on_duplicate", rule, _RULES)
@@ -277,7 +304,7 @@ class Set(Table):
     def insert(self, keys: Keys, mask: Array = None, on_duplicate: str = "first") -> Array:
         """Whether each row added its key."""
         options = _RULE_OPTIONS.get(on_duplicate)
-        if mask is None and options and (made := self._quick_insert.run((keys,), options)):
+        if options and (made := self._quick_insert.run(keys, None, mask, options)):
             return made[0]
         return self._insert(keys, None, mask, on_duplicate).new
 
@@ -322,7 +349,7 @@ class Map(Table):
         `on_duplicate` is "first", "any", "last", "sum", "min", "max", or "count", which takes no values.
         """
         options = _RULE_OPTIONS.get(on_duplicate)
-        if mask is None and options and (made := self._quick_insert.run((keys, values), options)):
+        if options and (made := self._quick_insert.run(keys, values, mask, options)):
             return made[0]
         return self._insert(keys, values, mask, on_duplicate).new
 
@@ -334,7 +361,7 @@ class Map(Table):
 
     def find(self, keys: Keys, mask: Array = None, *, missing: Any = None) -> tuple[Array, Array]:
         """Each row's value, or `missing` or else zero, and whether its key is there."""
-        if mask is None and missing is None and (made := self._quick_find.run((keys,), None)):
+        if missing is None and (made := self._quick_find.run(keys, None, mask, None)):
             return made[1], made[0]
         batch, out, options = self._batch(keys, mask), sized(abi.row_outputs), None
         values = batch.output(out.values, self._value.shape(batch.count), self._value.dtype)
@@ -352,6 +379,8 @@ class Map(Table):
 
     def pop(self, keys: Keys, mask: Array = None) -> tuple[Array, Array]:
         """Erases, and gives the value that each row removed, or zero, and whether it removed one."""
+        if made := self._quick_pop.run(keys, None, mask):
+            return made[1], made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         values = batch.output(out.values, self._value.shape(batch.count), self._value.dtype)
         erased = batch.flags(out.erased)
@@ -375,7 +404,7 @@ class Index(Table):
         self, keys: Keys, mask: Array = None, *, id_dtype: Any = None
     ) -> tuple[Array, Array]:
         """Each row's id, and whether it added its key."""
-        if mask is None and id_dtype is None and (made := self._quick_insert.run((keys,), None)):
+        if id_dtype is None and (made := self._quick_insert.run(keys, None, mask, None)):
             return made[-1], made[0]
         inserted = self._insert(keys, None, mask, "first", id_dtype)
         return inserted.ids, inserted.new
@@ -388,9 +417,9 @@ class Index(Table):
         self, keys: Keys, mask: Array = None, *, missing: int = -1, id_dtype: Any = None
     ) -> Array:
         """Each row's id, or `missing`."""
-        plain = mask is None and id_dtype is None and missing == -1
-        if plain and (made := self._quick_find.run((keys,), None)):
-            return made[1]
+        plain = id_dtype is None and missing == -1
+        if plain and (made := self._quick_find.run(keys, None, mask, None)):
+            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         options = sized(abi.find_options)
         options.flags = abi.FIND_MISSING_ID
@@ -401,6 +430,8 @@ class Index(Table):
 
     def pop(self, keys: Keys, mask: Array = None, *, id_dtype: Any = None) -> Array:
         """Erases, and gives the id that each row freed, or -1."""
+        if id_dtype is None and (made := self._quick_pop.run(keys, None, mask)):
+            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         ids = self._ids(batch, out, id_dtype)
         batch.run(lib.table_erase, self._handle, batch.rows, out)
@@ -412,7 +443,7 @@ class Index(Table):
 
 
 def load(path: Path, *, device: Device | str = "auto") -> Any:
-    """The Set, Map or Index that was saved, on any device and from any language."""
+    """The Set, Map or Index that was saved, on any device and from any language. See also `load_with`."""
     device = device_of(device)
     handle = Handle(
         lib.table_load, lib.table_destroy, device._stream, text("path", os.fsencode(path)), None

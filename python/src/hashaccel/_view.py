@@ -34,6 +34,9 @@ def known_type(name: str, dtype: str) -> str:
 
 
 class View:
+    validity: "View | None" = None
+    """The rows that are not null."""
+
     def __init__(
         self,
         owner: Any,
@@ -53,8 +56,6 @@ class View:
         """The ordinal of the device that holds it, unless the host does."""
         self.first_bit = first_bit
         """For a bitmap, that of row 0."""
-        self.validity: View | None = None
-        """The rows that are not null."""
         size, rows = TYPES[dtype][1], shape[0] if shape else 1
         self.row_bytes = size if len(shape) < 2 else size * math.prod(shape[1:])
         self.bytes = rows * self.row_bytes if first_bit is None else (first_bit + rows + 7) // 8

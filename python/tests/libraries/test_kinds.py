@@ -97,6 +97,36 @@ def test_host_tensors_are_sent_to_a_gpu():
     assert ha.Set("int8", device=torch.device("cpu")).device.name == "cpu:0"
 
 
+def test_tensors_that_are_not_as_they_lie_in_memory_are_read_rightly():
+    index, keys = ha.Index("float32"), torch.tensor([1.0, -1.0, 2.0])
+    index.insert(torch.nn.Parameter(keys))
+    assert index.find(torch._neg_view(keys)).tolist() == [1, 0, -1]
+    assert index.find(keys[::2]).tolist() == [0, 2] and index.find(keys[1:]).tolist() == [1, 2]
+    with pytest.raises(ha.InvalidArgument, match="sparse"):
+        index.find(keys.to_sparse())
+
+
+def test_tensors_merge_in_place_and_autograd_knows_but_jax_s_arrays_do_not():
+    q = torch.randn(1, 2, 9, 8, dtype=torch.bfloat16)
+    part = ha.attention(q, q, q, out_dtype=torch.float32, return_stats=True)
+    totals = tuple(map(torch.zeros_like, part))
+    product = torch.ones(1, requires_grad=True) * totals[0]
+    ha.merge_in_place(totals, part)
+    assert_close(totals[0], part[0])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+    with pytest.raises(ha.InvalidArgument, match="cannot be changed in place"):
+        ha.merge_in_place(tuple(jnp.zeros(each.shape) for each in part), part)
+
+
+def test_a_float32_output_of_half_inputs_has_gradients():
+    q = torch.randn(1, 2, 9, 8, dtype=torch.float16, requires_grad=True)
+    outs = [ha.attention(q, q, q, out_dtype=dtype) for dtype in (None, torch.float32)]
+    half, full = (torch.autograd.grad(out.sum(), q)[0] for out in outs)
+    assert outs[1].dtype == torch.float32
+    assert_close(full, half, "float16")
+
+
 def test_jax_takes_bf16(rng):
     x = jnp.array(rng.standard_normal((1, 1, 9, 8)), jnp.bfloat16)
     for given in (x, np.asarray(x)):
