@@ -73,14 +73,17 @@ class Device:
         A call that is short takes a slower path with the same results, or raises OutOfMemory.
         """
         cap = abi.NO_SCRATCH_CAP if size is None else integer("size", size)
-        for stream in [self._stream, *self._borrowed.values()]:
+        for stream in self._streams():
             check(lib.stream_set_scratch_cap(stream, cap))
 
     def scratch_usage(self) -> ScratchUsage:
         """The cap, the scratch that is held, and the most that was since the cap was set."""
-        each = [_scratch_of(stream) for stream in [self._stream, *self._borrowed.values()]]
+        each = [_scratch_of(stream) for stream in self._streams()]
         cap = None if each[0].cap == abi.NO_SCRATCH_CAP else each[0].cap
         return ScratchUsage(cap, sum(it.held for it in each), sum(it.peak for it in each))
+
+    def _streams(self) -> list[Handle | int]:
+        return [self._stream, *self._borrowed.values()]
 
     def _borrow(self, cuda_stream: int, owner: object) -> Handle:
         """The caller's CUDA stream. It has scratch and faults of its own, so it is kept alive."""
