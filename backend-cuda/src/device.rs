@@ -24,6 +24,8 @@ pub struct Device {
     pub has_pools: bool,
     /// The bytes of its memory.
     pub memory: u64,
+    /// The bytes of its second-level cache.
+    pub cache_bytes: Option<u64>,
     /// The most workgroups along x.
     pub groups: u32,
     /// How fast it is, roughly.
@@ -74,6 +76,10 @@ impl Device {
             architecture,
             has_pools: attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
             memory: memory as u64,
+            cache_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+                .ok()
+                .filter(|&bytes| bytes > 0)
+                .map(u64::from),
             groups: attribute(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
             speed: match attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? {
                 0 => Speed::of_card(memory as u64),

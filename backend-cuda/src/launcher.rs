@@ -67,7 +67,7 @@ impl Launcher for Cuda {
     }
 
     fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        options.settings.values([hashaccel_gpu::LIMITS_SETTING])?;
+        options.settings.values(hashaccel_gpu::SETTINGS)?;
         let cuda = Self::new(Driver::shared()?, options.ordinal, options.allocator())?;
         let description = cuda.context.device.description();
         Ok((cuda, description))
@@ -80,6 +80,10 @@ impl Launcher for Cuda {
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
         self.memory.allocate(bytes)
+    }
+
+    fn cache_bytes(&self) -> Option<u64> {
+        self.context.device.cache_bytes
     }
 
     unsafe fn free(&self, address: Address) {

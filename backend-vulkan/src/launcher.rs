@@ -94,7 +94,7 @@ impl Launcher for Vulkan {
     }
 
     fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        options.settings.values([hashaccel_gpu::LIMITS_SETTING])?;
+        options.settings.values(hashaccel_gpu::SETTINGS)?;
         let vulkan = match options.vulkan() {
             // SAFETY: only the unsafe `open` of the plugin's table sets these handles.
             Some(lent) => Self::on(unsafe { foreign::borrow(&lent)? })?,

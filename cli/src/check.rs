@@ -60,12 +60,18 @@ pub fn run(backends: &Backends, arguments: &Arguments) -> Result<(), Failure> {
         targets = targets.into_iter().flat_map(|target| target.with_variants(backends)).collect();
     }
 
-    let progress =
-        Progress::new(targets.iter().filter(|target| target.device.is_ok()).count() * chosen.len());
+    let chosen_for = |name: &str| -> Vec<Case> {
+        chosen.iter().copied().filter(|case| case.applies_to(name)).collect()
+    };
+    targets.retain(|target| !chosen_for(&target.name).is_empty());
+    let present = targets.iter().filter(|target| target.device.is_ok());
+    let progress = Progress::new(present.map(|target| chosen_for(&target.name).len()).sum());
     let mut totals = Totals::default();
     for Target { name, device } in targets {
         match device {
-            Ok(device) => check(&device, &chosen, arguments.verbose, &progress, &mut totals)?,
+            Ok(device) => {
+                check(&device, &chosen_for(&name), arguments.verbose, &progress, &mut totals)?
+            }
             Err(stop) => progress.print(&format!("{name}: {}", totals.stopped(&stop)))?,
         }
     }

@@ -75,6 +75,12 @@ pub struct Case {
 }
 
 impl Case {
+    /// Whether the case is run on a device of this name. One that forces a path is checked only where
+    /// the path matters.
+    pub fn applies_to(&self, device: &str) -> bool {
+        !device.contains("/partition=always") || tables::reaches_parts(self.name)
+    }
+
     /// Runs the case. A panic is a failure.
     pub fn run(&self, device: &Device) -> Outcome {
         let check = || (self.check)(device).and_then(|()| Ok(device.wait()?));

@@ -20,7 +20,7 @@ fn main() -> ExitCode {
                 continue;
             }
         };
-        trials.extend(cases().map(|case| {
+        trials.extend(cases().filter(|case| case.applies_to(&name)).map(|case| {
             let device = device.clone();
             common::trial(format!("{name} {}", case.name), move || {
                 require!(device.plugin().is_some(), "the backend is linked, not loaded");

@@ -7,12 +7,14 @@ use hashaccel_core::{Address, Handle, Result};
 
 use crate::sizes::Sizes;
 use crate::stream::Stream;
+use crate::table::Partitioning;
 use crate::{Launcher, Limits, Speed};
 
 pub struct Device {
     pub launcher: Box<dyn Launcher>,
     pub limits: Limits,
     pub sizes: Sizes,
+    pub partitioning: Partitioning,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
     pub alarm: Address,
@@ -22,12 +24,16 @@ pub struct Device {
 
 impl Device {
     /// Without `sizes`, it takes those for its speed.
-    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>) -> Result<Arc<Self>> {
+    pub fn new(
+        launcher: Box<dyn Launcher>,
+        sizes: Option<Sizes>,
+        partitioning: Partitioning,
+    ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
-        let mut device = Self { launcher, limits, sizes, alarm: 0, retired };
+        let mut device = Self { launcher, limits, sizes, partitioning, alarm: 0, retired };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.

@@ -54,7 +54,7 @@ pub trait Launcher: Send + Sync + 'static {
         Self: Sized;
 
     /// As [`Backend::open`](hashaccel_core::Backend::open). It allows
-    /// [`LIMITS_SETTING`](crate::LIMITS_SETTING), which [`Gpu`](crate::Gpu) reads and lists.
+    /// [`SETTINGS`](crate::SETTINGS), which [`Gpu`](crate::Gpu) reads and lists.
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)>
     where
         Self: Sized;
@@ -81,6 +81,11 @@ pub trait Launcher: Send + Sync + 'static {
     /// Allocates `bytes`, a positive multiple of 16, at a multiple of 64, with any contents. Any
     /// stream may use them at once. A size past the device's limit is an error that gives the limit.
     fn allocate(&self, bytes: u64) -> Result<Address>;
+
+    /// The bytes of its largest cache, if its driver says.
+    fn cache_bytes(&self) -> Option<u64> {
+        None
+    }
 
     /// Frees an allocation once the work queued so far, on any stream, is done. It does not wait.
     unsafe fn free(&self, address: Address);

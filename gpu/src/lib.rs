@@ -32,10 +32,10 @@ use crate::device::Device;
 use crate::plan::Plan;
 use crate::sizes::Sizes;
 use crate::stream::{Passes, Stream};
-use crate::table::Table;
+use crate::table::{Partitioning, Table};
 
-/// The key of the setting that [`Gpu`] reads.
-pub const LIMITS_SETTING: &str = "limits";
+/// The keys of the settings that [`Gpu`] reads.
+pub const SETTINGS: [&str; 3] = ["limits", "partition", "cache"];
 
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
@@ -55,19 +55,27 @@ impl<L> Gpu<L> {
 
 impl<L: Launcher> Backend for Gpu<L> {
     fn describe(ordinal: u32) -> Result<Option<Description>> {
-        Ok(L::describe(ordinal)?.map(with_small_variant))
+        Ok(L::describe(ordinal)?.map(|description| with_variant(description, "limits=small")))
     }
 
     fn open(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        let is_ours = |setting: &&str| setting.split('=').next() == Some(LIMITS_SETTING);
+        let is_ours =
+            |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
         let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
-        let [name] = Settings(&ours).values([LIMITS_SETTING])?;
+        let [name, partition, cache] = Settings(&ours).values(SETTINGS)?;
         let sizes = name.map(Sizes::named).transpose()?;
-        let (launcher, description) = L::open_with(options)?;
-        let device = Device::new(Box::new(launcher), sizes)?;
+        let (launcher, mut description) = L::open_with(options)?;
+        let partitioning = Partitioning::of(&launcher, partition, cache)?;
+        if name.is_none() {
+            description = with_variant(description, "limits=small");
+        }
+        if partition.is_none() {
+            description = with_variant(description, "partition=always");
+        }
+        let device = Device::new(Box::new(launcher), sizes, partitioning)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
-        Ok((gpu, if name.is_some() { description } else { with_small_variant(description) }))
+        Ok((gpu, description))
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
@@ -95,8 +103,8 @@ impl<L: Launcher> Backend for Gpu<L> {
     }
 }
 
-fn with_small_variant(description: Description) -> Description {
-    let variants = format!("{} limits=small", description.variants.as_str());
+fn with_variant(description: Description, settings: &str) -> Description {
+    let variants = format!("{} {settings}", description.variants.as_str());
     Description { variants: Text::new(variants.trim_start()), ..description }
 }
 

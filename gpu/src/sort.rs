@@ -34,11 +34,8 @@ impl Sort {
         scratch: Address,
     ) -> Result<Address> {
         let (count, spans, counts) = (self.count, self.spans(), scratch + self.bytes());
-        let (mut pairs, mut sorted, mut shift) = (pairs, scratch, 0);
-        while shift < self.key_bits && count > 1 {
-            // Even digits make for longer runs of adjacent writes than a last one that is short.
-            let bits_left = self.key_bits - shift;
-            let bits = bits_left.div_ceil(bits_left.div_ceil(DIGIT_BITS));
+        let (mut pairs, mut sorted) = (pairs, scratch);
+        for (shift, bits) in digits(if count > 1 { self.key_bits } else { 0 }) {
             let pass = Pass { pairs, counts, count, spans, shift, digits: 1 << bits };
             let scan = self.scan(bits);
             // SAFETY: the caller's promise.
@@ -47,7 +44,7 @@ impl Sort {
                 scan.run(passes, counts, counts + scan.bytes())?;
                 passes.launch(&[], spans.into(), &MovePairs { pass, sorted })?;
             }
-            (pairs, sorted, shift) = (sorted, pairs, shift + bits);
+            (pairs, sorted) = (sorted, pairs);
         }
         Ok(pairs)
     }
@@ -65,4 +62,12 @@ impl Sort {
     fn scan(self, digit_bits: u32) -> Scan {
         Scan { count: u64::from(self.spans()) << digit_bits, element_bytes: 4 }
     }
+}
+
+/// The lowest bit and the width of each pass's digit. Even digits make for longer runs of adjacent
+/// writes than a last one that is short.
+pub fn digits(key_bits: u32) -> impl Iterator<Item = (u32, u32)> {
+    let passes = key_bits.div_ceil(DIGIT_BITS);
+    let shift = move |pass: u32| (pass * key_bits).div_ceil(passes);
+    (0..passes).map(move |pass| (shift(pass), shift(pass + 1) - shift(pass)))
 }

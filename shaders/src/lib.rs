@@ -10,6 +10,7 @@
 pub mod attention;
 mod declare;
 mod kernel;
+pub mod parts;
 pub mod plan;
 pub mod rows;
 pub mod slots;
@@ -54,6 +55,12 @@ pub static KERNELS: &[&Kernel] = &[
     &table::COPY,
     &table::SURVEY,
     &table::EXPORT,
+    &parts::COUNT,
+    &parts::MOVE,
+    &parts::BOUNDS,
+    &parts::BUILD,
+    &parts::FLAGS,
+    &parts::RESTORE,
     &plan::BOUNDS,
     &plan::KEYS,
     &plan::RANGES,

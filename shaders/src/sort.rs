@@ -70,7 +70,7 @@ kernels! {
     /// Counts each span's digits.
     COUNT = "sort_count"(CountDigits), &[], ["sort/digits", "sort/count"];
     /// Moves each span's pairs to their places, keeping their order within a digit.
-    MOVE = "sort_move"(MovePairs), &[], ["sort/digits", "sort/move"];
+    MOVE = "sort_move"(MovePairs), &[], ["sort/digits", "sort/ranks", "sort/move"];
 }
 
 fn declarations(text: &mut String) {

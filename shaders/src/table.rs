@@ -84,7 +84,7 @@ pub fn shape_of(spec: &Spec) -> [u32; 1] {
 
 type Specialized = &'static [(&'static str, &'static [u32])];
 const TUNED: Specialized = &[("SHAPE", &[WIDE_SHAPE, 10, 11, 12, 20, 21, 22])];
-const GENERAL: Specialized = &[("SHAPE", &ANY_SHAPE)];
+pub(crate) const GENERAL: Specialized = &[("SHAPE", &ANY_SHAPE)];
 
 /// Defines kernels that work on buckets, whose files follow those that they all share.
 macro_rules! bucket_kernels {
@@ -96,6 +96,8 @@ macro_rules! bucket_kernels {
         )*}
     };
 }
+
+pub(crate) use bucket_kernels;
 
 bucket_kernels! {
     /// Looks rows up.
@@ -147,7 +149,7 @@ kernels! {
     COPY = "table_copy"(CopyBytes), &[], ["table/copy"];
 }
 
-fn declarations(text: &mut String) {
+pub(crate) fn declarations(text: &mut String) {
     Table::declare(text);
     Chunk::declare(text);
     RowMask::declare(text);

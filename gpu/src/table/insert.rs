@@ -18,7 +18,7 @@ use crate::stream::{Grid, Passes, groups_for};
 
 /// The way back to the table as it was before a batch that may make it grow.
 #[derive(Default)]
-struct Undo {
+pub(super) struct Undo {
     /// Noted before the first chunk that is placed in the original storage with growth still to come.
     occupancy: Option<Arc<Memory>>,
     /// The original storage, once the table has left it.
@@ -37,20 +37,19 @@ impl Table {
         if self.may_grow(op.rows) && !self.len.is_exact {
             self.read_len(passes)?;
         }
-        let direct = op.on_duplicate == OnDuplicate::ANY
-            && self.can_insert_directly()
-            && self.has_room(op.rows);
+        let elects = op.on_duplicate != OnDuplicate::ANY
+            || !self.can_insert_directly()
+            || !self.has_room(op.rows);
         let first =
-            if direct { Rows::first(passes, op.rows) } else { self.prepare_insert(passes, op)? };
+            if elects { self.prepare_insert(passes, op)? } else { Rows::first(passes, op.rows) };
         let mut undo = self.may_grow(op.rows).then(Undo::default);
         // SAFETY: the caller's promise.
-        let added = first.until(op.rows).try_for_each(|rows| unsafe {
-            if direct {
-                self.add_directly(passes, op, rows)
-            } else {
-                self.add(passes, op, rows, undo.as_mut())
+        let added = unsafe {
+            match self.insert_by_parts(passes, op, first, elects) {
+                Ok(false) => self.add_all(passes, op, first, elects, undo.as_mut()),
+                done => done.map(drop),
             }
-        });
+        };
         if let Err(error) = added {
             self.undo(passes, undo.unwrap_or_default(), op.rows)?;
             return Err(error);
@@ -58,6 +57,25 @@ impl Table {
         drop(undo);
         // SAFETY: the caller's promise.
         unsafe { self.update(passes, op) }
+    }
+
+    /// Adds the keys of every chunk from `first` on. Without an election, any row of a key may win.
+    pub(super) unsafe fn add_all(
+        &mut self,
+        passes: &mut Passes<'_>,
+        op: &Insert,
+        first: Rows,
+        elects: bool,
+        mut undo: Option<&mut Undo>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        first.until(op.rows).try_for_each(|rows| unsafe {
+            if elects {
+                self.add(passes, op, rows, undo.as_deref_mut())
+            } else {
+                self.add_directly(passes, op, rows)
+            }
+        })
     }
 
     /// Whether one swap can store a key.
@@ -102,7 +120,7 @@ impl Table {
         Needs { rows, zeroed_bytes: 4 * groups_for(rows.groups()), other_bytes }
     }
 
-    fn has_room(&self, rows: u64) -> bool {
+    pub(super) fn has_room(&self, rows: u64) -> bool {
         rows <= self.capacity() - self.len.at_most
     }
 

@@ -10,6 +10,7 @@ mod chunk;
 mod erase;
 mod export;
 mod insert;
+mod parts;
 mod replays;
 mod storage;
 mod update;
@@ -24,6 +25,7 @@ use hashaccel_core::{Address, DType, Result};
 use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, shape_of};
 
 use self::chunk::{LEAST_ROWS, Rows};
+pub use self::parts::Partitioning;
 use self::storage::{Storage, copy};
 use crate::stream::{Grid, Passes, scratch_size};
 use crate::users::Users;
@@ -100,11 +102,16 @@ impl Table {
                 self.adding_needs(rows, true).bytes().max(update::needs(rows, rule).bytes());
             changes.max(MAX_WIDTH.into())
         };
-        op.bytes = scratch_size(needs(rows).max(self.tidying_bytes()));
+        let partitioning = self.partitioning_bytes(passes, op.rows);
+        let direct = needs(rows).max(self.tidying_bytes());
+        op.bytes = scratch_size(direct.max(partitioning));
         if op.reserve != 0 {
             let least = needs(Rows { count: rows.count.min(LEAST_ROWS), ..rows });
             op.bytes = op.bytes.min(passes.scratch_room()).max(least);
             passes.scratch(op.bytes)?;
+            if partitioning > 0 {
+                self.prepare_partitioning(passes)?;
+            }
             passes.prepare::<kernels::Find>(&shape_of(&self.spec))?;
             if self.can_insert_directly() {
                 passes.prepare::<kernels::InsertAny>(&shape_of(&self.spec))?;
@@ -143,6 +150,10 @@ impl Table {
         self.note_recording(passes)?;
         self.users.before_read(passes)?;
         let missing = self.missing(passes, op)?;
+        // SAFETY: the caller's promise.
+        if unsafe { self.find_by_parts(passes, op, missing)? } {
+            return Ok(());
+        }
         for rows in Rows::first(passes, op.rows).until(op.rows) {
             let chunk = self.chunk(rows, op.keys, op.values, op.id_type);
             let find = kernels::Find {

@@ -3,6 +3,7 @@
 
 mod churn;
 mod failures;
+mod parts;
 mod scratch;
 mod sums;
 
@@ -28,6 +29,9 @@ pub fn trials() -> Vec<Trial> {
         failures::a_kernel_that_fails_to_load_leaves_the_table_alone,
         failures::a_refused_launch_leaves_a_table_that_can_finish_the_job,
         failures::an_erase_without_memory_to_tidy_still_erases,
+        parts::a_cap_cuts_a_batch_or_sends_it_direct_and_changes_no_value,
+        parts::auto_follows_the_batch_and_the_cache_within_reserved_scratch,
+        parts::the_parts_take_nearly_all_keys_and_leave_a_sound_table,
         scratch::once_it_is_reserved_a_fixed_table_neither_allocates_nor_loads_nor_waits,
         sums::two_floats_add_as_the_processor_adds_them,
         sums::the_order_of_a_chunks_rows_changes_no_bit
