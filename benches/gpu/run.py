@@ -18,7 +18,7 @@ _Chart = Callable[[Sequence[Outcome]], str | None]
 _SUITES: dict[str, tuple[Cases, list[str], _Chart]] = {
     "tables": (tables.CASES, tables.DEVICES, chart.rates),
     "attention": (attention.CASES, attention.DEVICES, chart.time_by_share),
-    "large": (large.CASES, ["cuda"], lambda _: None),
+    "large": (large.CASES, large.DEVICES, lambda _: None),
 }
 
 

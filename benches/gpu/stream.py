@@ -11,7 +11,7 @@ from typing import Any
 import hashaccel as ha
 import torch
 from hashaccel import _abi as abi
-from hashaccel._library import Handle, check, lib
+from hashaccel._library import Handle, check, lib, sized
 from hashaccel._view import TYPES
 from torch import Tensor
 
@@ -72,7 +72,6 @@ class Stream:
         self.handle = Handle(lib.stream_create, lib.stream_destroy, device._handle)
         self._on_host = on_host
         self._arrays: list[Array] = []
-        self.reserved: int | None = None
 
     def zeros(self, shape: Sequence[int], dtype: torch.dtype) -> Array:
         self._arrays.append(Array(self.handle, shape, dtype, self._on_host))
@@ -92,7 +91,9 @@ class Stream:
         return Handle(function, destroy, self.handle, *map(_pointer, arguments))
 
     def scratch(self) -> str:
-        return "" if self.reserved is None else f"scratch {self.reserved / 2**20:,.1f} MiB"
+        usage = sized(abi.scratch_usage)
+        self.prepare(lib.stream_get_scratch_usage, usage)()
+        return f"peak scratch {usage.peak / 2**20:,.1f} MiB"
 
     def wait(self) -> None:
         check(lib.stream_wait(self.handle))

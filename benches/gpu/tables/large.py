@@ -1,5 +1,6 @@
 """Checks past 32 bits: a table of over 2^32 bytes, and one batch of over 2^31 rows."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -13,6 +14,8 @@ from ..stream import Stream
 from .keys import keys_of, numbers
 from .ours import Ours
 from .table import MISSING, Shape, word
+
+DEVICES = ["cuda", "cuda/partition=always"]
 
 PIECE = 2**25
 
@@ -33,7 +36,9 @@ def _check(size: int, rows: int, repeating: int, last: int, device: ha.Device) -
         keys.write(keys_of(firsts, dtype), start)
         values.write(places.to(dtype), start)
     insert = table.insert_arrays(stream, keys, values, "first")
-    seconds = insert.checked(str).seconds()
+    start_time = time.perf_counter()
+    insert.finish()
+    seconds = time.perf_counter() - start_time
     require_equal("the table's size", len(table), repeating + last)
 
     # The very last key is now one that never went in.
@@ -42,7 +47,7 @@ def _check(size: int, rows: int, repeating: int, last: int, device: ha.Device) -
     for start, places, firsts in pieces():
         expected = torch.where(places == rows - 1, MISSING, firsts).to(dtype)
         require_equal(f"the values from row {start}", values.read(start, start + PIECE), expected)
-    return Figure(seconds, note=f"{rows:,} rows, {insert.note()}")
+    return Figure(seconds, note=f"one call of {rows:,} rows with its compiling, {insert.note()}")
 
 
 def _case(size: int, rows: int, repeating: int, last: int, setup: Setup) -> Contest:
@@ -55,8 +60,8 @@ def _case(size: int, rows: int, repeating: int, last: int, setup: Setup) -> Cont
 
 
 CASES: Cases = {
-    # Its entries alone are 1.13 times 2^32 bytes.
-    "a table of over 2^32 bytes": partial(_case, 8, 320_000_000, 300_000_000, 2**22),
+    # Its entries alone are 1.1 times 2^32 bytes. It has room for every row, as partitioning needs.
+    "a table of over 2^32 bytes": partial(_case, 8, 300_000_000, 200_000_000, 100_000_000),
     # The keys of their own lie on both sides of row 2^31.
     "a batch of over 2^31 rows": partial(_case, 4, 2**31 + 2**21, 50_000_000, 2**22),
 }

@@ -1,4 +1,8 @@
-"""Our tables and joins. Each prepared call has a stream, so the scratch reported is its own."""
+"""Our tables and joins.
+
+Each prepared call has a stream, which keeps the scratch of the first run for the timed ones. So the
+peak is that call's own, where `reserve_scratch` would take enough for every kind of call.
+"""
 
 import ctypes
 
@@ -61,7 +65,7 @@ class Ours:
         is_set = self._shape.kind == "set"
         made = values or stream.zeros(keys.shape[:1], torch.bool if is_set else torch.int64)
         calls = []
-        for batch in self._reserved(stream, keys, batches):
+        for batch in batches or [(0, keys.shape[0])]:
             rows, out = _rows(keys, *batch), sized(abi.row_outputs)
             if values:
                 rows.values = values.rows(*batch)
@@ -83,21 +87,11 @@ class Ours:
         options = sized(abi.find_options)
         options.missing_value = ctypes.addressof(_MISSING)
         calls = []
-        for batch in self._reserved(stream, keys, batches):
+        for batch in batches or [(0, keys.shape[0])]:
             rows, out = _rows(keys, *batch), sized(abi.row_outputs)
             out.values = values.rows(*batch)
             calls.append(stream.prepare(lib.table_find, self._handle, rows, options, out))
         return Call(in_turn(calls), stream.wait, values.read, lambda: self._memory(stream))
-
-    def _reserved(self, stream: Stream, keys: Array, batches: Batches) -> Batches:
-        batches = batches or [(0, keys.shape[0])]
-        longest = max(stop - start for start, stop in batches)
-        taken = ctypes.c_uint64()
-        check(
-            lib.table_reserve_scratch(stream.handle, self._handle, longest, 0, ctypes.byref(taken))
-        )
-        stream.reserved = taken.value
-        return batches
 
     def _memory(self, stream: Stream) -> str:
         return f"table {self.bytes / 2**20:,.1f} MiB, {stream.scratch()}"
