@@ -1,7 +1,7 @@
 //! The CPU backend of hashaccel: threads and SIMD.
 //!
 //! Addresses are host pointers, and every operation is done by the time it has been submitted, so
-//! streams have nothing to queue. The settings are `threads=N` and `isa=NAME`.
+//! streams have nothing to queue. The settings are `threads=N`, `isa=NAME` and `sort=WHEN`.
 
 mod attention;
 mod isa;
@@ -30,6 +30,7 @@ struct Cpu {
     threads: Threads,
     allocations: memory::Allocations,
     table_scratch: table::Scratch,
+    sorter: table::Sorter,
     attention_scratch: attention::Spare,
 }
 
@@ -52,13 +53,14 @@ impl Backend for Cpu {
 
     fn open(OpenOptions { ordinal, settings, .. }: OpenOptions<'_>) -> Result<(Self, Description)> {
         ensure!(ordinal == 0, Unavailable, "there is no cpu:{ordinal}; all processors are cpu:0");
-        let [isa, threads] = settings.values(["isa", "threads"])?;
+        let [isa, threads, sort] = settings.values(["isa", "threads", "sort"])?;
         let (isa, threads) = (Isa::choose(isa)?, Threads::choose(threads)?);
         let cpu = Self {
             isa,
             threads: Threads::new(threads)?,
             allocations: Default::default(),
             table_scratch: Default::default(),
+            sorter: table::Sorter::new(sort)?,
             attention_scratch: Default::default(),
         };
         Ok((cpu, Self::description(isa, threads)))

@@ -4,6 +4,7 @@ use hashaccel_core::op::Find;
 
 use super::kernel::{Candidates, Lookup, View, Want};
 use super::rows::{Column, Rows};
+use super::sorted::{self, Work};
 use super::{ROWS_PER_THREAD, Table, parts_for, wide};
 use crate::Cpu;
 
@@ -24,11 +25,19 @@ pub unsafe fn find(cpu: &Cpu, table: &Table, op: &Find) {
         (Column::new(op.values, table.value_bytes(op.id_type)), Column::new(op.found, 1));
     let missing = if values.width > 8 { op.missing.as_ptr() as u64 } else { op.missing[0] };
     let masked = if table.is_index() { !0 } else { 0 };
-    let job = Lookup { rows, want: Want::Payload, values, missing, masked, found };
-    // SAFETY: the caller's promise; each part has rows of its own.
-    in_parts(cpu, rows.len, |start, len| unsafe {
-        super::runs::look_up(Finder::new(table), job.slice(start, len))
-    });
+    let mut rest = Lookup { rows, want: Want::Payload, values, missing, masked, found };
+    while rest.rows.len > 0 {
+        let job = rest.slice(0, cpu.sorter.chunk_rows(table, rest.rows.len, Work::Find));
+        // SAFETY: the caller's promise; each part has rows of its own.
+        unsafe {
+            if !sorted::look_up(cpu, table, &job) {
+                in_parts(cpu, job.rows.len, |start, len| {
+                    super::runs::look_up(Finder::new(table), job.slice(start, len))
+                });
+            }
+        }
+        rest = rest.slice(job.rows.len, usize::MAX);
+    }
 }
 
 /// Divides rows among the threads, as first rows and the most from there.
@@ -52,7 +61,7 @@ pub struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    fn new(table: &'a Table) -> Self {
+    pub fn new(table: &'a Table) -> Self {
         match table.store.view.filter {
             0 => Self::unfiltered(table),
             _ => Self { table, kernel: table.kernels.find_far, unfiltered: 0, most: SAMPLE },

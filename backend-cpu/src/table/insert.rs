@@ -14,6 +14,7 @@ use super::ids::Ids;
 use super::kernel::{Insertion, Owners, Want};
 use super::reduce::{Reduction, settle_winners};
 use super::rows::{Column, Rows};
+use super::sorted::{self, Work};
 use super::stage::{Local, Stage, Stages};
 use super::store::has_numbers;
 use super::undo::Undo;
@@ -59,6 +60,14 @@ impl Batch {
         Self { rows: self.rows.slice(start, len), values, ids, new, refused, won, ..*self }
     }
 
+    /// Whether the insert kernel alone can take it, given room.
+    pub fn is_plain(&self, table: &Table) -> bool {
+        let view = &table.store.view;
+        let has_values = self.values.is_some() || table.spec.kind == TableKind::SET;
+        let reduces = self.reduction.is_some() || self.won.is_some();
+        has_values && !reduces && !has_numbers(&view.layout) && !view.has_holes
+    }
+
     /// A stage's share of a chunk's rows.
     fn share(&self, stage: &Stage) -> Self {
         self.slice(stage.start, stage.rows)
@@ -79,10 +88,8 @@ pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     let mut batch = Batch::new(table, op);
     // SAFETY: the caller's promise.
     cpu.table_scratch.lend(cpu, batch.rows.len, |shared| unsafe {
-        let view = &table.store.view;
-        let is_plain = !has_numbers(&view.layout) && !view.has_holes && batch.reduction.is_none();
-        if shared.is_none() && is_plain && batch.rows.len <= table.room() {
-            insert_directly(table, &batch);
+        if shared.is_none() && batch.is_plain(table) && batch.rows.len <= table.room() {
+            insert_unstaged(cpu, table, batch);
             return Ok(());
         }
         let mut undo = Undo::new(cpu, table, &mut batch)?;
@@ -106,20 +113,21 @@ pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     })
 }
 
-/// On one thread, a plain insert with room for every row needs no scratch.
-unsafe fn insert_directly(table: &mut Table, batch: &Batch) {
-    let (view, Batch { rows, values, new, .. }) = (&table.store.view, *batch);
-    let job = Insertion {
-        rows,
-        payloads: values,
-        owned: view.all(),
-        outcomes: new,
-        places: Column::NONE,
-    };
-    // SAFETY: the caller's promise.
-    unsafe {
-        batch.refused.fill(rows.len, 0);
-        table.len += (table.kernels.insert)(view, &job).new as u64;
+/// On one thread, a plain insert with room for every row needs no stages.
+unsafe fn insert_unstaged(cpu: &Cpu, table: &mut Table, mut rest: Batch) {
+    while rest.rows.len > 0 {
+        let batch = rest.slice(0, cpu.sorter.chunk_rows(table, rest.rows.len, Work::Insert));
+        let (view, Batch { rows, values: payloads, new: outcomes, .. }) = (&table.store.view, batch);
+        // SAFETY: the caller's promise.
+        let added = unsafe {
+            sorted::insert(cpu, table, &batch).unwrap_or_else(|| {
+                batch.refused.fill(rows.len, 0);
+                let job = Insertion { rows, payloads, owned: view.all(), outcomes, places: Column::NONE };
+                (table.kernels.insert)(view, &job).new
+            })
+        };
+        table.len += added as u64;
+        rest = rest.slice(rows.len, usize::MAX);
     }
 }
 
@@ -135,9 +143,18 @@ unsafe fn insert_in_chunks(
     let mut local = Local::NEW;
     let stages = shared.unwrap_or(Stages::local(&mut local));
     let (mut done, mut planned, mut repeats) = (0, FIRST_CHUNK, false);
-    let mut summary = Summary::default();
+    let (mut summary, mut unsorted_end) = (Summary::default(), 0);
     while done < batch.rows.len {
         let (room, mut ids) = (table.room(), table.store.ids);
+        if done >= unsorted_end && room > 0 && batch.is_plain(table) {
+            let len = cpu.sorter.chunk_rows(table, room.min(batch.rows.len - done), Work::Insert);
+            // SAFETY: the caller's promise, and the table has room.
+            if let Some(added) = unsafe { sorted::insert(cpu, table, &batch.slice(done, len)) } {
+                (table.len, done) = (table.len + added as u64, done + len);
+                continue;
+            }
+            unsorted_end = done + len;
+        }
         let mut len = planned.min(batch.rows.len - done).min(stages.total_rows());
         let look_first = repeats || room < len.min(LEAST_CHUNK) || table.store.view.has_holes;
         if !look_first {

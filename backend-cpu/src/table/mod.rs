@@ -15,6 +15,7 @@ mod kernel;
 mod reduce;
 pub(crate) mod rows;
 mod runs;
+mod sorted;
 mod stage;
 mod store;
 #[cfg(test)]
@@ -23,6 +24,7 @@ mod undo;
 mod upkeep;
 mod wide;
 
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use hashaccel_core::op::{CreateTable, Op, RowMask, TableKind, TableScratch};
@@ -34,6 +36,7 @@ use self::erase::Removal;
 use self::kernel::Kernels;
 pub use self::kernel::prefetch;
 use self::rows::{Column, Rows};
+pub use self::sorted::Sorter;
 pub use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
@@ -53,6 +56,8 @@ pub struct Table {
     len: u64,
     /// Reserved for batches that may have to be taken back.
     undo_scratch: Mutex<Option<Memory>>,
+    /// The rows of the longest batch for which scratch has been reserved.
+    reserved_rows: AtomicUsize,
 }
 
 impl Table {
@@ -61,7 +66,8 @@ impl Table {
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;
-        Ok(Self { spec, kernels, secrets, store, len: 0, undo_scratch: Mutex::new(None) })
+        let (undo_scratch, reserved_rows) = Default::default();
+        Ok(Self { spec, kernels, secrets, store, len: 0, undo_scratch, reserved_rows })
     }
 
     fn capacity(&self) -> u64 {
@@ -96,9 +102,11 @@ impl Table {
     fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
         let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
         let undo = undo::scratch_bytes(self, rows);
-        op.bytes = Scratch::bytes(cpu, rows).saturating_add(undo) as u64;
+        let shared = Scratch::bytes(cpu, rows) + cpu.sorter.bytes(cpu, self, rows);
+        op.bytes = shared.saturating_add(undo) as u64;
         if op.reserve != 0 {
             cpu.table_scratch.reserve(cpu, rows)?;
+            cpu.sorter.reserve(cpu, self, rows)?;
             let mut reserved = self.undo_scratch.lock();
             if reserved.as_ref().map_or(0, Memory::len) < undo {
                 *reserved = Some(Memory::zeroed(undo as u64)?);

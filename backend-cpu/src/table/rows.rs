@@ -1,6 +1,7 @@
 //! The arrays of a batch.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use hashaccel_core::Address;
 use hashaccel_core::op::RowMask;
@@ -124,6 +125,26 @@ impl Column {
             let equal = unsafe { equal_bytes(self.with_width(1).at(start), len, byte) };
             Bits(!equal & low_bits(len)).map(move |i| start + i)
         })
+    }
+
+    /// Of the first `len` rows of an array of bytes, visits each run of those that are `byte`. A visit
+    /// may change its own rows.
+    pub unsafe fn runs_of(self, len: usize, byte: u8, mut visit: impl FnMut(Range<usize>)) {
+        let (bytes, mut start) = (self.with_width(1), 0);
+        while start < len {
+            let some = (len - start).min(64);
+            // SAFETY: the caller's promise.
+            unsafe {
+                match Bits(equal_bytes(bytes.at(start), some, byte)).next() {
+                    None => start += some,
+                    Some(first) => {
+                        let first = start + first;
+                        start = (first..len).find(|&row| *bytes.at(row) != byte).unwrap_or(len);
+                        visit(first..start);
+                    }
+                }
+            }
+        }
     }
 
     /// Writes the low bytes of `word`.

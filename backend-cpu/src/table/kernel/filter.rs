@@ -58,6 +58,12 @@ pub fn bits(hash: u64) -> u64 {
     1 << (hash >> 9 & 63) | 1 << (hash >> 15 & 63) | 1 << (hash >> 27 & 63)
 }
 
+/// Whether a key with this home and hash may be there.
+pub unsafe fn admits(view: &View, home: u32, hash: u64) -> bool {
+    // SAFETY: the table has a filter, which nothing is writing.
+    unsafe { *word(view, view.bucket(home)) & bits(hash) == bits(hash) }
+}
+
 /// The rows that a filter could not settle.
 pub struct Candidates {
     pub len: usize,

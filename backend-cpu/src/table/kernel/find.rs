@@ -22,7 +22,8 @@ pub enum Want {
     Slot,
 }
 
-/// Rows to look up, and their optional outputs.
+/// Rows to look up, and their optional outputs. Unless the table is wide, a row's key is not read once
+/// its value is written, so values of the keys' width may take their place.
 #[derive(Clone, Copy)]
 pub struct Lookup {
     pub rows: Rows,

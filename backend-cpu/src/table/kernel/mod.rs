@@ -25,6 +25,7 @@ use self::bucket::Bucket;
 pub use self::filter::Candidates;
 pub use self::find::{Lookup, Want};
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
+use self::pipeline::BLOCK;
 use self::vector::{Portable, Vector};
 pub use self::vector::{equal_bytes_anywhere, prefetch};
 use super::rows::{Column, Targets};
@@ -126,14 +127,35 @@ pub struct Kernels {
 /// Names the owner of each key's home.
 #[inline(always)]
 unsafe fn route<const K: usize>(view: &View, division: Owners, keys: Column, owners: &mut [u8]) {
-    let View { layout, hasher, .. } = *view;
-    // Both factors fit 32 bits, which makes the product a cheap one.
-    let scale = division.scale as u32 as u64;
-    for (row, owner) in owners.iter_mut().enumerate() {
-        // SAFETY: the caller's promise.
-        let key = unsafe { keys.with_width(K).read(row) };
-        let region = layout.locate(key, hasher.hash(key)).0 >> layout.region_bits;
-        *owner = ((region as u64 * scale) >> 32) as u8;
+    let (view, keys) = (&{ *view }, keys.with_width(K));
+    let (blocks, rest) = owners.as_chunks_mut::<BLOCK>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (index, block) in blocks.iter_mut().enumerate() {
+            route_block(view, division, Column::at_pointer(keys.at(index * BLOCK), K), block);
+        }
+        route_block(view, division, Column::at_pointer(keys.at(blocks.len() * BLOCK), K), rest);
+    }
+}
+
+#[inline(always)]
+unsafe fn route_block(view: &View, division: Owners, keys: Column, owners: &mut [u8]) {
+    // The factors fit 32 bits, which makes the products cheap ones.
+    let (regions, scale) = (u64::from(view.layout.regions), division.scale as u32 as u64);
+    // SAFETY: the caller's promise.
+    let key = |row: usize| unsafe { keys.read(row) };
+    // In one loop, the multiplications would make a chain too long for a core to overlap.
+    let hashes = &mut [0; BLOCK][..owners.len()];
+    for (row, hash) in hashes.iter_mut().enumerate() {
+        *hash = view.hasher.first_round(key(row));
+    }
+    for hash in hashes.iter_mut() {
+        *hash = view.hasher.second_round(*hash);
+    }
+    for (row, (owner, hash)) in owners.iter_mut().zip(hashes).enumerate() {
+        // This is the region of `Layout::locate`, whose other steps would double the time.
+        let region = if key(row) == 0 { regions } else { ((*hash >> 32) * regions) >> 32 };
+        *owner = ((region * scale) >> 32) as u8;
     }
 }
 

@@ -185,13 +185,9 @@ impl Stage {
     pub unsafe fn insert_spilled(&self, table: &Table) {
         // SAFETY: the caller's promise.
         unsafe {
-            let spilled = |at: usize| self.outcomes.read(at) == SPILLED;
-            let mut start = 0;
-            while start < self.len() {
-                let end = (start..self.len()).find(|&at| !spilled(at)).unwrap_or(self.len());
-                self.insert(table, start..end, table.store.view.all());
-                start = end + 1;
-            }
+            self.outcomes.runs_of(self.len(), SPILLED as u8, |run| {
+                self.insert(table, run, table.store.view.all());
+            });
         }
     }
 
