@@ -69,7 +69,8 @@ impl<const K: usize, const P: usize> Bucket<K, P> {
         unsafe {
             let (equal, empty) = (self.holding::<V>(key), self.holding::<V>(0));
             let slot = (equal | empty).trailing_zeros() as usize;
-            let new = (equal == 0) & (empty != 0);
+            // An equal key lies before every empty slot.
+            let new = equal.wrapping_sub(1) & empty != 0;
             let target = Self(select_unpredictable(new, self.0, sink.0));
             target.keys().write(slot % NO_SLOT as usize, key);
             if P > 0 {

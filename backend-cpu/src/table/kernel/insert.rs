@@ -6,7 +6,7 @@ use hashaccel_core::table::BUCKET_BYTES;
 
 use super::bucket::{Bucket, Line, NO_SLOT};
 use super::pipeline::{BLOCK, Block, GROUP, Idle, Queue, Waiting, prefetch_if, prefetch_rows};
-use super::{Vector, View, filter, prefetch};
+use super::{Vector, View, filter, is_cached, prefetch};
 use crate::table::rows::{Bits, Column, Rows, low_bits};
 
 /// The outcome of a row that stored its key. That of a repeated key, or a masked row, is 0.
@@ -54,8 +54,8 @@ pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
     let sink = Bucket::<K, P>(&raw mut sink as usize);
     let mut run = Run { view, job, sink, tally: Tally::default() };
     let hit = Idle { bucket: &raw const HOLDS_ONE as usize, key: 1 };
-    let mut queue = Queue::new();
-    let (mut slots, mut new) = ([0; BLOCK], [0; BLOCK]);
+    let (mut queue, cached) = (Queue::new(), is_cached(&view.layout));
+    let mut seen = Seen { slots: [0; BLOCK], new: [0; BLOCK] };
     // SAFETY: the caller's promise. Every row is the job's. Every bucket is one that it owns, or
     // `HOLDS_ONE`, where no key is new and so nothing is written.
     unsafe {
@@ -67,37 +67,44 @@ pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
             block.divert(foreign, hit);
 
             let len = block.len.min(BLOCK);
-            for group in block.groups() {
-                let ahead = block.ahead(next, group);
-                for i in group..len.min(group + GROUP) {
-                    prefetch(ahead[i % GROUP] as *const u8);
-                    if view.filter != 0 {
-                        prefetch(filter::word(view, block.homes[i]).cast());
+            if cached && len == BLOCK {
+                // Unrolled, and with nothing to prefetch, this takes a quarter less time.
+                for group in (0..BLOCK).step_by(GROUP) {
+                    for i in group..group + GROUP {
+                        run.put::<V>(block, start, i, &mut seen);
                     }
-                    let (home, payload) = (Bucket::<K, P>(block.homes[i]), run.payload(start + i));
-                    let (slot, is_new) = home.put::<V>(block.stored[i], payload, sink);
-                    (slots[i], new[i]) = (slot, is_new.into());
+                }
+            } else {
+                for group in block.groups() {
+                    let ahead = block.ahead(next, group);
+                    for i in group..len.min(group + GROUP) {
+                        prefetch(ahead[i % GROUP] as *const u8);
+                        if view.filter != 0 {
+                            prefetch(filter::word(view, block.homes[i]).cast());
+                        }
+                        run.put::<V>(block, start, i, &mut seen);
+                    }
                 }
             }
             if view.filter != 0 {
-                let unstored = V::equal_bytes(&slots, NO_SLOT);
-                run.filter(block, (V::equal_bytes(&new, 1) | unstored) & low_bits(len));
+                let unstored = V::equal_bytes(&seen.slots, NO_SLOT);
+                run.filter(block, (V::equal_bytes(&seen.new, 1) | unstored) & low_bits(len));
             }
             prefetch_rows(job.rows.keys.with_width(K), start + 3 * BLOCK);
             prefetch_rows(Column::new(job.payloads.at(0) as u64, P), start + 2 * BLOCK);
-            run.tally.new += (V::equal_bytes(&new, 1) & low_bits(len)).count_ones() as usize;
+            run.tally.new += (V::equal_bytes(&seen.new, 1) & low_bits(len)).count_ones() as usize;
             if job.outcomes.is_some() {
-                block.write(job.outcomes.with_width(1), start, |i| new[i].into());
+                block.write(job.outcomes.with_width(1), start, |i| seen.new[i].into());
             }
             if job.places.is_some() {
                 let payloads = |i: usize| Bucket::<K, P>(block.homes[i]).payloads();
-                let place = |i: usize| payloads(i).at(slots[i].into()) as u64;
+                let place = |i: usize| payloads(i).at(seen.slots[i].into()) as u64;
                 block.write(job.places.with_width(8), start, place);
             }
             Bits(foreign).for_each(|i| run.spill(start + i));
 
             run.retry::<V>(&mut queue);
-            for i in Bits(V::equal_bytes(&slots, NO_SLOT) & low_bits(len)) {
+            for i in Bits(V::equal_bytes(&seen.slots, NO_SLOT) & low_bits(len)) {
                 run.pass(true, block.waiting(view, start, i), &mut queue);
             }
             while !queue.may_rest(next) {
@@ -107,6 +114,13 @@ pub unsafe fn insert<V: Vector, const K: usize, const P: usize>(
         }
     }
     run.tally
+}
+
+/// What came of each row of a block in its home bucket.
+#[repr(C, align(64))]
+struct Seen {
+    slots: [u8; BLOCK],
+    new: [u8; BLOCK],
 }
 
 /// A job in progress. Its unsafe methods need what [`insert`] does.
@@ -122,6 +136,19 @@ impl<const K: usize, const P: usize> Run<'_, K, P> {
     unsafe fn payload(&self, row: usize) -> u64 {
         // SAFETY: the caller's promise.
         if P == 0 { 0 } else { unsafe { self.job.payloads.with_width(P).read(row) } }
+    }
+
+    /// Gives row `i` of a block, which starts at row `start`, its first probe.
+    #[inline(always)]
+    unsafe fn put<V: Vector>(&self, block: &Block, start: usize, i: usize, seen: &mut Seen) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (home, payload) = (Bucket::<K, P>(block.homes[i]), self.payload(start + i));
+            let (slot, new) = home.put::<V>(block.stored[i], payload, self.sink);
+            // Packing a group's bytes into a vector, as the compiler otherwise does, is slower.
+            (&raw mut seen.slots[i]).write_volatile(slot);
+            (&raw mut seen.new[i]).write_volatile(new.into());
+        }
     }
 
     /// Adds these rows of a block to the filter. The job owns their homes.
