@@ -117,12 +117,14 @@ pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
 unsafe fn insert_unstaged(cpu: &Cpu, table: &mut Table, mut rest: Batch) {
     while rest.rows.len > 0 {
         let batch = rest.slice(0, cpu.sorter.chunk_rows(table, rest.rows.len, Work::Insert));
-        let (view, Batch { rows, values: payloads, new: outcomes, .. }) = (&table.store.view, batch);
+        let (view, Batch { rows, values: payloads, new: outcomes, .. }) =
+            (&table.store.view, batch);
         // SAFETY: the caller's promise.
         let added = unsafe {
             sorted::insert(cpu, table, &batch).unwrap_or_else(|| {
                 batch.refused.fill(rows.len, 0);
-                let job = Insertion { rows, payloads, owned: view.all(), outcomes, places: Column::NONE };
+                let job =
+                    Insertion { rows, payloads, owned: view.all(), outcomes, places: Column::NONE };
                 (table.kernels.insert)(view, &job).new
             })
         };

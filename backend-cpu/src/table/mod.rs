@@ -35,6 +35,7 @@ use parking_lot::{Condvar, Mutex};
 use self::erase::Removal;
 use self::kernel::Kernels;
 pub use self::kernel::prefetch;
+use self::kernel::tags::Secrets;
 use self::rows::{Column, Rows};
 pub use self::sorted::Sorter;
 pub use self::stage::Scratch;
@@ -51,7 +52,7 @@ const PARTS_PER_THREAD: usize = 4;
 pub struct Table {
     spec: Spec,
     kernels: Kernels,
-    secrets: wide::Secrets,
+    secrets: Secrets,
     store: Store,
     len: u64,
     /// Reserved for batches that may have to be taken back.
@@ -62,7 +63,7 @@ pub struct Table {
 
 impl Table {
     fn new(cpu: &Cpu, op: &CreateTable) -> Result<Self> {
-        let (spec, mut secrets) = (Spec::new(op), wide::Secrets::default());
+        let (spec, mut secrets) = (Spec::new(op), Secrets::default());
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;

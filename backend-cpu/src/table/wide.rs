@@ -1,7 +1,6 @@
 //! The records of a wide table, and lookups that go through tags to them.
 
-use hashaccel_core::op::MAX_WIDTH;
-use hashaccel_core::table::{BUCKET_BYTES, Hasher};
+use hashaccel_core::table::BUCKET_BYTES;
 
 use super::Table;
 use super::find::Finder;
@@ -13,12 +12,6 @@ const PIECE: usize = 1024;
 
 /// How many rows ahead records are prefetched.
 const AHEAD: usize = 24;
-
-/// How many bytes ahead a batch's keys are prefetched.
-const KEYS_AHEAD: usize = 2048;
-
-/// The first of the hasher's [secrets](Hasher::secrets).
-pub type Secrets = [u64; MAX_WIDTH as usize / 8];
 
 /// A wide table's records. Each starts with its key.
 #[derive(Clone, Copy)]
@@ -68,33 +61,7 @@ fn known<const K: usize>(keys: Column) -> Column {
 /// Both arrays have those rows.
 pub unsafe fn tags(table: &Table, keys: Column, len: usize, tags: Column) {
     // SAFETY: the caller's promise.
-    unsafe { for_width!(keys.width, tags_of(table, keys, len, tags)) }
-}
-
-unsafe fn tags_of<const K: usize>(table: &Table, keys: Column, len: usize, tags: Column) {
-    let (keys, hasher, secrets) = (known::<K>(keys), table.spec.hasher, table.secrets);
-    for row in 0..len {
-        prefetch(keys.at(row).wrapping_add(KEYS_AHEAD));
-        // SAFETY: the caller's promise.
-        unsafe { tags.with_width(4).write(row, tag(&hasher, &secrets, keys, row)) };
-    }
-}
-
-/// What [`Hasher::tag`] gives.
-#[inline(always)]
-unsafe fn tag(hasher: &Hasher, secrets: &Secrets, keys: Column, row: usize) -> u64 {
-    let (key, pairs) = (Column::at_pointer(keys.at(row), 8), keys.width / 8);
-    // SAFETY: the caller's promise.
-    unsafe {
-        let terms = secrets[..pairs].iter().enumerate();
-        let terms = terms.map(|(pair, &secret)| Hasher::term(key.read(pair), secret));
-        let mut sum = terms.fold(0, u64::wrapping_add);
-        if !keys.width.is_multiple_of(8) {
-            let last = key.at(pairs).cast::<u32>().read_unaligned();
-            sum = sum.wrapping_add(Hasher::term(last.into(), secrets[pairs]));
-        }
-        hasher.tag_of_sum(sum).into()
-    }
+    unsafe { (table.kernels.tags)(&table.spec.hasher, &table.secrets, keys, len, tags) }
 }
 
 /// Whether two runs of whole words are equal.
@@ -145,72 +112,100 @@ struct Hits {
 
 #[inline(never)]
 unsafe fn look_up_in_pieces<const K: usize>(finder: &mut Finder<'_>, all: &Lookup) {
-    let mut words = [const { Column::room::<u32, PIECE>() }; 4];
-    let [mut tags, mut next_tags, rows, numbers] = words.each_mut().map(Column::scratch);
+    let mut words = [const { Column::room::<u32, PIECE>() }; 3];
+    let [piece_tags, rows, numbers] = words.each_mut().map(Column::scratch);
     let (mut answers, mut found) = (Column::room::<u64, PIECE>(), Column::room::<u8, PIECE>());
     let (answers, found) = (Column::scratch(&mut answers), Column::scratch(&mut found));
-    let (table, mut tagged) = (finder.table, 0);
-    let (view, hasher, secrets) = (&table.store.view, table.spec.hasher, table.secrets);
+    let (table, view) = (finder.table, &finder.table.store.view);
     let (records, by_slot) = (Records::of(view), all.want == Want::Slot);
     let gives_values = all.want == Want::Payload && !table.is_index() && all.values.is_some();
     let used = if gives_values { records.all.width } else { records.key_bytes };
     for start in (0..all.rows.len).step_by(PIECE) {
         let job = all.slice(start, PIECE);
-        let (keys, len) = (known::<K>(job.rows.keys), job.rows.len);
-        let next_len = all.rows.slice(start + PIECE, PIECE).len;
+        let (keys, values, len) = (job.rows.keys, job.values, job.rows.len);
         // SAFETY: the caller's promise. Each row of the scratch is written before it is read.
         unsafe {
-            tags_of::<K>(table, keys.skip(tagged), len - tagged, tags.skip(tagged));
+            tags(table, keys, len, piece_tags);
             let want = if by_slot { Want::Slot } else { Want::Payload };
-            finder.probe(Lookup::new(Rows { keys: tags, ..job.rows }, want, answers, 0, found));
+            let by_tag =
+                Lookup::new(Rows { keys: piece_tags, ..job.rows }, want, answers, 0, found);
+            finder.probe(by_tag);
             let hits = Hits::list(found, len, answers, by_slot, rows, numbers);
             if hits.len < len {
                 report_missing(&job);
             }
 
-            let record = |index: usize| records.key(hits.numbers.read(index) as u32);
-            (0..hits.len.min(AHEAD)).for_each(|index| prefetch_bytes(record(index), used));
-            for index in 0..hits.len {
-                if index + AHEAD < hits.len {
-                    prefetch_bytes(record(index + AHEAD), used);
-                }
-                // This loop waits for memory, so the next piece's tags cost nothing here.
-                if index < next_len {
-                    prefetch(keys.at(PIECE + index).wrapping_add(KEYS_AHEAD));
-                    next_tags
-                        .with_width(4)
-                        .write(index, tag(&hasher, &secrets, keys, PIECE + index));
-                }
-                let (row, mut number) =
-                    (hits.rows.read(index) as usize, hits.numbers.read(index) as u32);
+            let give = |row: usize, number: u32| match job.want {
+                _ if gives_values => values.copy_in(row, records.value(number)),
+                Want::Payload => values.report(row, number.into()),
+                Want::Value => values.with_width(8).write(row, records.value(number) as u64),
+                Want::Slot => values.with_width(8).write(row, answers.read(row)),
+            };
+            let search = |row: usize| {
                 let holds_key = |number| same(records.key(number), keys.at(row), keys.width);
-                if !holds_key(number) {
-                    let Some(slot) = single::find(view, tags.read(row), holds_key) else {
+                match single::find(view, piece_tags.read(row), holds_key) {
+                    Some(slot) => {
+                        answers.write(row, slot as u64);
+                        give(row, *slot);
+                    }
+                    None => {
                         found.write(row, 0);
                         report_missing(&job.slice(row, 1));
-                        continue;
-                    };
-                    number = *slot;
-                    answers.write(row, slot as u64);
-                }
-                match job.want {
-                    _ if gives_values => job.values.copy_in(row, records.value(number)),
-                    Want::Payload => job.values.report(row, number.into()),
-                    Want::Value => {
-                        job.values.with_width(8).write(row, records.value(number) as u64)
                     }
-                    Want::Slot => job.values.with_width(8).write(row, answers.read(row)),
                 }
+            };
+            if gives_values && values.width == 8 && K != 0 {
+                let records = Records { all: records.all.with_width(K + 8), key_bytes: K };
+                let give =
+                    move |row, number| values.with_width(8).copy_in(row, records.value(number));
+                hits.confirm::<K>(records, K + 8, keys, give, &search);
+            } else {
+                hits.confirm::<K>(records, used, keys, give, &search);
             }
             if job.found.is_some() {
                 job.found.at(0).copy_from_nonoverlapping(found.at(0), len);
             }
-            (tags, next_tags, tagged) = (next_tags, tags, hits.len.min(next_len));
         }
     }
 }
 
 impl Hits {
+    /// Gives each row the record that has its key, of which the first `used` bytes are wanted. A row
+    /// that met another key is left to `search`.
+    ///
+    /// A prefetch stays in a core's window until its address is translated. The shorter this loop is,
+    /// the more of those overlap.
+    #[inline(always)]
+    unsafe fn confirm<const K: usize>(
+        &self,
+        records: Records,
+        used: usize,
+        keys: Column,
+        give: impl Fn(usize, u32),
+        search: &dyn Fn(usize),
+    ) {
+        let (keys, rows) = (known::<K>(keys), self.rows.with_width(4));
+        // SAFETY: the caller's promise.
+        unsafe {
+            let number = |index: usize| self.numbers.with_width(4).read(index) as u32;
+            for index in 0..self.len.min(AHEAD) {
+                prefetch_bytes(records.key(number(index)), used);
+            }
+            for index in 0..self.len {
+                if index + AHEAD < self.len {
+                    prefetch_bytes(records.key(number(index + AHEAD)), used);
+                }
+                let (row, number) = (rows.read(index) as usize, number(index));
+                if same(records.key(number), keys.at(row), keys.width) {
+                    give(row, number);
+                } else {
+                    std::hint::cold_path();
+                    search(row);
+                }
+            }
+        }
+    }
+
     /// From `len` rows of a lookup of tags, whose `answers` are numbers, or with `by_slot` their addresses.
     #[inline(always)]
     unsafe fn list(

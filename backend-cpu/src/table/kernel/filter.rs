@@ -10,7 +10,7 @@ use std::ops::Range;
 use hashaccel_core::table::{BUCKET_BYTES, Layout};
 
 use super::pipeline::{BLOCK, Block, Idle, prefetch_rows};
-use super::{Lookup, View, prefetch};
+use super::{Lookup, Vector, View, prefetch};
 use crate::table::rows::{Bits, Column, low_bits};
 
 /// A table of fewer buckets (8 MiB) is mostly in cache itself, and has no filter.
@@ -83,7 +83,7 @@ impl Candidates {
 /// Reports a job's first rows as missing, and lists those of them that may be there, with their keys
 /// packed. It stops before the list could pass `most`, and says how many rows it has covered.
 #[inline(always)]
-pub unsafe fn sieve<const K: usize>(
+pub unsafe fn sieve<V: Vector, const K: usize>(
     view: &View,
     job: &Lookup,
     most: usize,
@@ -95,18 +95,32 @@ pub unsafe fn sieve<const K: usize>(
     let (keys, listed) =
         (job.rows.keys.with_width(K), Column::new(list.keys.as_mut_ptr() as u64, K));
     let (mut start, mut len) = (0, 0);
+    let (mut held, mut admitted) = ([0; BLOCK], [0; BLOCK]);
     // SAFETY: the caller's promise, and the table has a filter. The list has room for a block more.
     unsafe {
+        // Every home is a bucket, past a block's last row too.
+        (block.homes, next.homes) = ([view.address; BLOCK], [view.address; BLOCK]);
         block.load::<K>(view, &job.rows, 0, idle);
+        let mut words: [_; BLOCK] = std::array::from_fn(|i| word(view, block.homes[i]));
         while start < job.rows.len && len + BLOCK <= most.min(Candidates::MOST) {
             next.load::<K>(view, &job.rows, start + BLOCK, idle);
             prefetch_rows(keys, start + 4 * BLOCK);
-            let mut passed = 0;
-            for i in 0..block.len.min(BLOCK) {
-                prefetch(word(view, next.homes[i]).cast());
-                let wanted = bits(block.hashes[i]);
-                passed |= u64::from(*word(view, block.homes[i]) & wanted == wanted) << i;
+            if job.values.is_some() {
+                prefetch_rows(job.values, start + 2 * BLOCK);
             }
+            // Only the loads are left to a loop that takes one row at a time.
+            let next_words: [_; BLOCK] = std::array::from_fn(|i| word(view, next.homes[i]));
+            for i in 0..BLOCK {
+                prefetch(next_words[i].cast());
+                // A gather, which the compiler would otherwise make, is slower on many processors.
+                held[i] = words[i].read_volatile();
+            }
+            words = next_words;
+            for i in 0..BLOCK {
+                let wanted = bits(block.hashes[i]);
+                admitted[i] = u8::from(held[i] & wanted == wanted);
+            }
+            let passed = V::equal_bytes(&admitted, 1);
             for i in Bits(passed & !block.masked & low_bits(block.len)) {
                 listed.write(len, keys.read(start + i));
                 list.rows[len].write(start + i);

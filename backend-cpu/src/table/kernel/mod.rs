@@ -14,6 +14,7 @@ mod pipeline;
 mod remove;
 mod renew;
 pub mod single;
+pub mod tags;
 mod vector;
 
 use std::ops::Range;
@@ -26,6 +27,7 @@ pub use self::filter::Candidates;
 pub use self::find::{Lookup, Want};
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
 use self::pipeline::BLOCK;
+use self::tags::Secrets;
 use self::vector::{Portable, Vector};
 pub use self::vector::{equal_bytes_anywhere, prefetch};
 use super::rows::{Column, Targets};
@@ -118,6 +120,8 @@ pub struct Kernels {
     /// Only for a table that has a filter.
     pub sieve: unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize,
     pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
+    /// Only for a wide table.
+    pub tags: unsafe fn(&Hasher, &Secrets, keys: Column, len: usize, tags: Column),
     pub export: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
     pub evict: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
     pub resettle: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column, len: usize) -> usize,
@@ -211,7 +215,7 @@ macro_rules! kernels {
             list: &mut Candidates,
         ) -> usize {
             // SAFETY: the caller's promise.
-            unsafe { filter::sieve::<K>(view, job, most, list) }
+            unsafe { filter::sieve::<$vector, K>(view, job, most, list) }
         }
         $(#[target_feature(enable = $features)])?
         unsafe fn evict<const K: usize, const P: usize>(
@@ -234,11 +238,16 @@ macro_rules! kernels {
             // SAFETY: the caller's promise.
             unsafe { renew::resettle::<$vector, K, P>(view, region, keys, payloads, len) }
         }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn tags(hasher: &Hasher, secrets: &Secrets, keys: Column, len: usize, tags: Column) {
+            // SAFETY: the caller's promise.
+            unsafe { tags::tags(hasher, secrets, keys, len, tags) }
+        }
         fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
             let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
             let (export, evict, remove) = (export::<K, P>, evict::<K, P>, remove::remove::<K, P>);
             let (route, resettle) = (route::<K>, resettle::<K, P>);
-            Some(Kernels { find, find_far: find, insert, sieve, route, export, evict, resettle, remove })
+            Some(Kernels { find, find_far: find, insert, sieve, route, tags, export, evict, resettle, remove })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),

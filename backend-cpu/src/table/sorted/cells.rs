@@ -74,7 +74,8 @@ impl<'a> Cells<'a> {
         let parts = ((bucket_bytes(layout) / PART_BYTES) as usize).max(parts_for(cpu, rows.len));
         let headers = Column::at_pointer(memory.as_ptr(), size_of::<Lane>());
         let positions = lanes * room(rows.len.div_ceil(lanes));
-        let after = |bytes_each: usize| headers.at(lanes).wrapping_add(bytes_each * positions) as u64;
+        let after =
+            |bytes_each: usize| headers.at(lanes).wrapping_add(bytes_each * positions) as u64;
         assert!(after(17) as usize + rows.len <= memory.as_ptr() as usize + memory.len());
         let cells = Self {
             cpu,

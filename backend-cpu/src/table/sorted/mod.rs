@@ -78,7 +78,8 @@ impl Sorter {
         match self.when {
             _ if layout.is_wide() || rows == 0 => false,
             When::Auto => {
-                bytes >= work.least_bytes() && rows as u64 >= (4 * bytes / BYTES_PER_LINE).max(1 << 18)
+                bytes >= work.least_bytes()
+                    && rows as u64 >= (4 * bytes / BYTES_PER_LINE).max(1 << 18)
             }
             when => when == When::Always,
         }

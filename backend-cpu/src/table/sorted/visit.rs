@@ -25,7 +25,8 @@ pub unsafe fn look_up(cpu: &Cpu, table: &Table, job: &Lookup) -> bool {
             let in_place = job.values.is_some() && job.values.width == cells.keys.width;
             let values = if in_place { cells.keys } else { cells.words(job.values) };
             let found = if job.found.is_some() { cells.flags } else { Column::NONE };
-            let all = Lookup { rows: Rows::unmasked(usize::MAX, cells.keys), values, found, ..*job };
+            let all =
+                Lookup { rows: Rows::unmasked(usize::MAX, cells.keys), values, found, ..*job };
             run_parts(cpu, cells, &|part| {
                 let mut finder = Finder::new(table);
                 cells.of(part).for_each(|cell| finder.look_up(all.slice(cell.start, cell.len())));
@@ -52,7 +53,8 @@ pub unsafe fn insert(cpu: &Cpu, table: &Table, batch: &Batch) -> Option<usize> {
     unsafe {
         with_cells(cpu, table, &batch.rows, Work::Insert, |cells| {
             let (payloads, is_shared) = (cells.words(batch.values), cells.lanes > 1);
-            let outcomes = if is_shared || batch.new.is_some() { cells.flags } else { Column::NONE };
+            let outcomes =
+                if is_shared || batch.new.is_some() { cells.flags } else { Column::NONE };
             let (added, spilled) = (AtomicUsize::new(0), AtomicUsize::new(0));
             let insert = |Range { start, end }, owned| {
                 let job = Insertion {
