@@ -27,7 +27,7 @@ pub unsafe fn find(cpu: &Cpu, table: &Table, op: &Find) {
     let masked = if table.is_index() { !0 } else { 0 };
     let mut rest = Lookup { rows, want: Want::Payload, values, missing, masked, found };
     while rest.rows.len > 0 {
-        let job = rest.slice(0, cpu.sorter.chunk_rows(table, rest.rows.len, Work::Find));
+        let job = rest.slice(0, sorted::chunk_rows(cpu, table, rest.rows.len, Work::Find));
         // SAFETY: the caller's promise; each part has rows of its own.
         unsafe {
             if !sorted::look_up(cpu, table, &job) {

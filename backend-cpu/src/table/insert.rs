@@ -86,8 +86,11 @@ struct Summary {
 /// The operation keeps the rules in its documentation.
 pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     let mut batch = Batch::new(table, op);
+    // Stages must leave room for what the batch cannot do without.
+    let (rows, least) = (batch.rows.len, Undo::least_bytes(table, batch.rows.len));
+    let staged = if cpu.spare.allows(super::Scratch::bytes(cpu, rows) + least) { rows } else { 0 };
     // SAFETY: the caller's promise.
-    cpu.table_scratch.lend(cpu, batch.rows.len, |shared| unsafe {
+    super::Scratch::lend(cpu, staged, |shared| unsafe {
         if shared.is_none() && batch.is_plain(table) && batch.rows.len <= table.room() {
             insert_unstaged(cpu, table, batch);
             return Ok(());
@@ -116,7 +119,7 @@ pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
 /// On one thread, a plain insert with room for every row needs no stages.
 unsafe fn insert_unstaged(cpu: &Cpu, table: &mut Table, mut rest: Batch) {
     while rest.rows.len > 0 {
-        let batch = rest.slice(0, cpu.sorter.chunk_rows(table, rest.rows.len, Work::Insert));
+        let batch = rest.slice(0, sorted::chunk_rows(cpu, table, rest.rows.len, Work::Insert));
         let (view, Batch { rows, values: payloads, new: outcomes, .. }) =
             (&table.store.view, batch);
         // SAFETY: the caller's promise.
@@ -149,7 +152,7 @@ unsafe fn insert_in_chunks(
     while done < batch.rows.len {
         let (room, mut ids) = (table.room(), table.store.ids);
         if done >= unsorted_end && room > 0 && batch.is_plain(table) {
-            let len = cpu.sorter.chunk_rows(table, room.min(batch.rows.len - done), Work::Insert);
+            let len = sorted::chunk_rows(cpu, table, room.min(batch.rows.len - done), Work::Insert);
             // SAFETY: the caller's promise, and the table has room.
             if let Some(added) = unsafe { sorted::insert(cpu, table, &batch.slice(done, len)) } {
                 (table.len, done) = (table.len + added as u64, done + len);

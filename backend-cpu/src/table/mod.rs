@@ -37,11 +37,10 @@ use self::kernel::Kernels;
 pub use self::kernel::prefetch;
 use self::kernel::tags::Secrets;
 use self::rows::{Column, Rows};
-pub use self::sorted::Sorter;
-pub use self::stage::Scratch;
+pub use self::sorted::Sort;
+use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
-use crate::memory::Memory;
 
 /// With fewer rows than this each, threads cost more to wake than they save.
 const ROWS_PER_THREAD: usize = 1 << 14;
@@ -55,8 +54,6 @@ pub struct Table {
     secrets: Secrets,
     store: Store,
     len: u64,
-    /// Reserved for batches that may have to be taken back.
-    undo_scratch: Mutex<Option<Memory>>,
     /// The rows of the longest batch for which scratch has been reserved.
     reserved_rows: AtomicUsize,
 }
@@ -67,8 +64,7 @@ impl Table {
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;
-        let (undo_scratch, reserved_rows) = Default::default();
-        Ok(Self { spec, kernels, secrets, store, len: 0, undo_scratch, reserved_rows })
+        Ok(Self { spec, kernels, secrets, store, len: 0, reserved_rows: 0.into() })
     }
 
     fn capacity(&self) -> u64 {
@@ -102,18 +98,29 @@ impl Table {
 
     fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
         let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
-        let undo = undo::scratch_bytes(self, rows);
-        let shared = Scratch::bytes(cpu, rows) + cpu.sorter.bytes(cpu, self, rows);
-        op.bytes = shared.saturating_add(undo) as u64;
+        let (mut undo, mut stages) = (undo::scratch_bytes(self, rows), Scratch::bytes(cpu, rows));
+        if op.reserve != 0 && !cpu.spare.allows(undo.saturating_add(stages)) {
+            undo = undo.min(rows);
+            stages = if cpu.spare.allows(undo.saturating_add(stages)) { stages } else { 0 };
+        }
+        let (needed, mut cells) =
+            (stages.saturating_add(undo), sorted::scratch_bytes(cpu, self, rows));
+        if op.reserve != 0 && !cpu.spare.allows(needed.saturating_add(cells)) {
+            cells = 0;
+        }
+        op.bytes = needed.saturating_add(cells) as u64;
         if op.reserve != 0 {
-            cpu.table_scratch.reserve(cpu, rows)?;
-            cpu.sorter.reserve(cpu, self, rows)?;
-            let mut reserved = self.undo_scratch.lock();
-            if reserved.as_ref().map_or(0, Memory::len) < undo {
-                *reserved = Some(Memory::zeroed(undo as u64)?);
+            if op.bytes > cpu.spare.meter.room() {
+                cpu.spare.release();
             }
+            if cpu.spare.undo.lock().as_ref().map_or(0, |memory| memory.len()) < undo {
+                let memory = cpu.spare.memory(undo as u64)?;
+                *cpu.spare.undo.lock() = Some(memory.into());
+            }
+            Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
+            sorted::reserve(cpu, self, rows, cells)?;
             // The first time that a thread sleeps, `parking_lot` may allocate.
-            Condvar::new().wait_for(&mut reserved, Duration::ZERO);
+            Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::ZERO);
         }
         Ok(())
     }

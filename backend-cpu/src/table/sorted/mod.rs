@@ -11,7 +11,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashaccel_core::table::{BUCKET_BYTES, Layout};
 use hashaccel_core::{Result, error};
-use parking_lot::Mutex;
 
 use self::cells::Cells;
 pub use self::visit::{insert, look_up};
@@ -24,8 +23,12 @@ use crate::memory::Memory;
 /// A chunk has a row for every two buckets, up to this many rows. Longer ones gain little.
 const MOST_ROWS: usize = 1 << 22;
 
-/// Sorting pays only if rows share the page table's cache lines, each of which maps this much.
-const BYTES_PER_LINE: u64 = 32 << 10;
+/// A shorter chunk seldom comes to a page twice.
+const LEAST_ROWS: usize = 1 << 18;
+
+/// A chunk has at least a row for so many bytes of buckets, so that rows share the cache lines of the
+/// page table, each of which maps 32 KiB.
+const BYTES_PER_ROW: u64 = 8 << 10;
 
 /// What a batch does. An insert gains more from sorting, since it also visits marks and the filter.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,75 +47,66 @@ impl Work {
     }
 }
 
-/// The device's setting `sort`.
+/// When to sort: the device's setting `sort`.
 #[derive(Clone, Copy, PartialEq)]
-enum When {
+pub enum Sort {
     Auto,
     Always,
     Never,
 }
 
-/// A device's choice of when to sort, and the memory for it. One batch uses that at a time.
-pub struct Sorter {
-    when: When,
-    memory: Mutex<Option<Memory>>,
-}
-
-impl Sorter {
-    pub fn new(setting: Option<&str>) -> Result<Self> {
-        let when = match setting.unwrap_or("auto") {
-            "auto" => When::Auto,
-            "always" => When::Always,
-            "never" => When::Never,
-            other => {
-                let choices = "auto, always or never";
-                return Err(error!(InvalidArgument, "sort is `{other}`; it must be {choices}"));
+impl Sort {
+    pub fn choose(setting: Option<&str>) -> Result<Self> {
+        match setting.unwrap_or("auto") {
+            "auto" => Ok(Self::Auto),
+            "always" => Ok(Self::Always),
+            "never" => Ok(Self::Never),
+            text => {
+                Err(error!(InvalidArgument, "sort is `{text}`; it must be auto, always or never"))
             }
-        };
-        Ok(Self { when, memory: Mutex::new(None) })
+        }
     }
 
     /// Whether the sizes are such that a chunk of this many rows is worth sorting.
-    fn suits(&self, layout: &Layout, rows: usize, work: Work) -> bool {
+    fn suits(self, layout: &Layout, rows: usize, work: Work) -> bool {
         let bytes = bucket_bytes(layout);
-        match self.when {
+        match self {
             _ if layout.is_wide() || rows == 0 => false,
-            When::Auto => {
+            Self::Auto => {
                 bytes >= work.least_bytes()
-                    && rows as u64 >= (4 * bytes / BYTES_PER_LINE).max(1 << 18)
+                    && rows >= LEAST_ROWS
+                    && rows as u64 >= bytes / BYTES_PER_ROW
             }
-            when => when == When::Always,
+            _ => self == Self::Always,
         }
     }
+}
 
-    /// How many of these rows to take as the next chunk: all, unless they may be sorted.
-    pub fn chunk_rows(&self, table: &Table, rows: usize, work: Work) -> usize {
-        let layout = &table.store.view.layout;
-        match self.suits(layout, rows.min(most_rows(layout)), work) {
-            true => rows.div_ceil(rows.div_ceil(most_rows(layout))),
-            false => rows,
-        }
+/// How many of these rows to take as the next chunk: all, unless they may be sorted.
+pub fn chunk_rows(cpu: &Cpu, table: &Table, rows: usize, work: Work) -> usize {
+    let layout = &table.store.view.layout;
+    match cpu.sort.suits(layout, rows.min(most_rows(layout)), work) {
+        true => rows.div_ceil(rows.div_ceil(most_rows(layout))),
+        false => rows,
     }
+}
 
-    /// The bytes that batches of up to this many rows use.
-    pub fn bytes(&self, cpu: &Cpu, table: &Table, rows: usize) -> usize {
-        let layout = &table.store.view.layout;
-        let rows = rows.min(most_rows(layout));
-        if self.suits(layout, rows, Work::Insert) { Cells::bytes(cpu, rows) } else { 0 }
-    }
+/// The scratch with which batches of up to this many rows are sorted.
+pub fn scratch_bytes(cpu: &Cpu, table: &Table, rows: usize) -> usize {
+    let layout = &table.store.view.layout;
+    let rows = rows.min(most_rows(layout));
+    if cpu.sort.suits(layout, rows, Work::Insert) { Cells::bytes(cpu, rows) } else { 0 }
+}
 
-    /// Allocates them now.
-    pub fn reserve(&self, cpu: &Cpu, table: &Table, rows: usize) -> Result<()> {
-        let bytes = self.bytes(cpu, table, rows);
-        if bytes > 0 {
-            let mut memory = self.memory.lock();
-            if memory.as_ref().map_or(0, Memory::len) < bytes {
-                *memory = Some(Memory::zeroed(bytes as u64)?);
-            }
-        }
-        table.reserved_rows.fetch_max(rows, Relaxed);
-        Ok(())
+/// Has the stream hold these bytes, with which a fixed table's batches of up to `rows` must make do.
+pub fn reserve(cpu: &Cpu, table: &Table, rows: usize, bytes: usize) -> Result<()> {
+    let mut memory = cpu.spare.sorted.lock();
+    if memory.as_ref().map_or(0, Memory::len) < bytes {
+        *memory = None;
+        *memory = Some(cpu.spare.memory(bytes as u64)?);
     }
+    table.reserved_rows.fetch_max(rows, Relaxed);
+    Ok(())
 }
 
 /// Gives `visit` cells for a chunk, unless that is not worth sorting, or their memory is in use or
@@ -127,23 +121,24 @@ unsafe fn with_cells<T>(
     work: Work,
     visit: impl FnOnce(&Cells<'_>) -> T,
 ) -> Option<T> {
-    let (sorter, view) = (&cpu.sorter, &table.store.view);
-    let most = most_rows(&view.layout);
-    if rows.len > most || !sorter.suits(&view.layout, rows.len, work) {
+    let (view, most) = (&table.store.view, most_rows(&table.store.view.layout));
+    if rows.len > most || !cpu.sort.suits(&view.layout, rows.len, work) {
         return None;
     }
     // SAFETY: the caller's promise.
-    if sorter.when == When::Auto && !unsafe { is_scattered(view, rows, work) } {
+    if cpu.sort == Sort::Auto && !unsafe { is_scattered(view, rows, work) } {
         return None;
     }
-    let mut memory = sorter.memory.try_lock()?;
+    let mut memory = cpu.spare.sorted.try_lock()?;
     if memory.as_ref().map_or(0, Memory::len) < Cells::bytes(cpu, rows.len) {
-        // Its capacity has been raised since then, but it must still not allocate.
         if table.spec.fixed && rows.len <= table.reserved_rows.load(Relaxed) {
             return None;
         }
-        let bytes = Cells::bytes(cpu, rows.len.next_power_of_two().min(most));
-        *memory = Some(Memory::zeroed(bytes as u64).ok()?);
+        // It is rounded up for the next batch, and takes the place of no other scratch.
+        let sizes = [rows.len.next_power_of_two().min(most), rows.len];
+        let mut sizes = sizes.into_iter().map(|rows| Cells::bytes(cpu, rows) as u64);
+        *memory =
+            Some(cpu.spare.memory(sizes.find(|&bytes| bytes <= cpu.spare.meter.room())?).ok()?);
     }
     // SAFETY: the caller's promise. The memory is large enough, and locked until the visit ends.
     Some(visit(&unsafe { Cells::sort(cpu, table, *rows, memory.as_ref()?) }))
