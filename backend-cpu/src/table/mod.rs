@@ -15,6 +15,7 @@ mod kernel;
 mod reduce;
 pub(crate) mod rows;
 mod runs;
+mod sorted;
 mod stage;
 mod store;
 #[cfg(test)]
@@ -23,6 +24,7 @@ mod undo;
 mod upkeep;
 mod wide;
 
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use hashaccel_core::op::{CreateTable, Op, RowMask, TableKind, TableScratch};
@@ -33,7 +35,9 @@ use parking_lot::{Condvar, Mutex};
 use self::erase::Removal;
 use self::kernel::Kernels;
 pub use self::kernel::prefetch;
+use self::kernel::tags::Secrets;
 use self::rows::{Column, Rows};
+pub use self::sorted::Sort;
 use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
@@ -47,18 +51,20 @@ const PARTS_PER_THREAD: usize = 4;
 pub struct Table {
     spec: Spec,
     kernels: Kernels,
-    secrets: wide::Secrets,
+    secrets: Secrets,
     store: Store,
     len: u64,
+    /// The rows of the longest batch for which scratch has been reserved.
+    reserved_rows: AtomicUsize,
 }
 
 impl Table {
     fn new(cpu: &Cpu, op: &CreateTable) -> Result<Self> {
-        let (spec, mut secrets) = (Spec::new(op), wide::Secrets::default());
+        let (spec, mut secrets) = (Spec::new(op), Secrets::default());
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;
-        Ok(Self { spec, kernels, secrets, store, len: 0 })
+        Ok(Self { spec, kernels, secrets, store, len: 0, reserved_rows: 0.into() })
     }
 
     fn capacity(&self) -> u64 {
@@ -97,7 +103,12 @@ impl Table {
             undo = undo.min(rows);
             stages = if cpu.spare.allows(undo.saturating_add(stages)) { stages } else { 0 };
         }
-        op.bytes = stages.saturating_add(undo) as u64;
+        let (needed, mut cells) =
+            (stages.saturating_add(undo), sorted::scratch_bytes(cpu, self, rows));
+        if op.reserve != 0 && !cpu.spare.allows(needed.saturating_add(cells)) {
+            cells = 0;
+        }
+        op.bytes = needed.saturating_add(cells) as u64;
         if op.reserve != 0 {
             if op.bytes > cpu.spare.meter.room() {
                 cpu.spare.release();
@@ -107,6 +118,7 @@ impl Table {
                 *cpu.spare.undo.lock() = Some(memory.into());
             }
             Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
+            sorted::reserve(cpu, self, rows, cells)?;
             // The first time that a thread sleeps, `parking_lot` may allocate.
             Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::ZERO);
         }
