@@ -1,7 +1,7 @@
 //! The CPU backend of hashaccel: threads and SIMD.
 //!
 //! Addresses are host pointers, and every operation is done by the time it has been submitted, so
-//! streams have nothing to queue. The settings are `threads=N` and `isa=NAME`.
+//! streams have nothing to queue. The settings are `threads=N`, `isa=NAME` and `sort=WHEN`.
 
 mod attention;
 mod isa;
@@ -31,14 +31,15 @@ pub static PLUGIN: PluginTable = plugin_table!(c"cpu", Cpu);
 /// A device with its default stream, or another stream, which shares the threads.
 struct Cpu {
     isa: Isa,
+    sort: table::Sort,
     threads: Arc<Threads>,
     allocations: memory::Allocations,
     spare: Spare,
 }
 
 impl Cpu {
-    fn new(isa: Isa, threads: Arc<Threads>) -> Self {
-        Self { isa, threads, allocations: Default::default(), spare: Spare::default() }
+    fn new(isa: Isa, sort: table::Sort, threads: Arc<Threads>) -> Self {
+        Self { isa, sort, threads, allocations: Default::default(), spare: Spare::default() }
     }
 
     fn description(isa: Isa, threads: usize) -> Description {
@@ -59,9 +60,9 @@ impl Backend for Cpu {
 
     fn open(OpenOptions { ordinal, settings, .. }: OpenOptions<'_>) -> Result<(Self, Description)> {
         ensure!(ordinal == 0, Unavailable, "there is no cpu:{ordinal}; all processors are cpu:0");
-        let [isa, threads] = settings.values(["isa", "threads"])?;
+        let [isa, threads, sort] = settings.values(["isa", "threads", "sort"])?;
         let (isa, threads) = (Isa::choose(isa)?, Threads::choose(threads)?);
-        let cpu = Self::new(isa, Arc::new(Threads::new(threads)?));
+        let cpu = Self::new(isa, table::Sort::choose(sort)?, Arc::new(Threads::new(threads)?));
         Ok((cpu, Self::description(isa, threads)))
     }
 
@@ -84,7 +85,7 @@ impl Backend for Cpu {
         unsafe {
             match op {
                 Op::CreateStream(op) => {
-                    let stream = Self::new(self.isa, self.threads.clone());
+                    let stream = Self::new(self.isa, self.sort, self.threads.clone());
                     op.stream = Box::into_raw(Box::new(stream)) as Handle;
                 }
                 Op::DestroyStream(op) => drop(Box::from_raw(op.stream as *mut Self)),

@@ -14,6 +14,7 @@ mod pipeline;
 mod remove;
 mod renew;
 pub mod single;
+pub mod tags;
 mod vector;
 
 use std::ops::Range;
@@ -25,6 +26,8 @@ use self::bucket::Bucket;
 pub use self::filter::Candidates;
 pub use self::find::{Lookup, Want};
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
+use self::pipeline::BLOCK;
+use self::tags::Secrets;
 use self::vector::{Portable, Vector};
 pub use self::vector::{equal_bytes_anywhere, prefetch};
 use super::rows::{Column, Targets};
@@ -117,6 +120,8 @@ pub struct Kernels {
     /// Only for a table that has a filter.
     pub sieve: unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize,
     pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
+    /// Only for a wide table.
+    pub tags: unsafe fn(&Hasher, &Secrets, keys: Column, len: usize, tags: Column),
     pub export: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
     pub evict: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column) -> usize,
     pub resettle: unsafe fn(&View, Range<u32>, keys: Column, payloads: Column, len: usize) -> usize,
@@ -126,14 +131,35 @@ pub struct Kernels {
 /// Names the owner of each key's home.
 #[inline(always)]
 unsafe fn route<const K: usize>(view: &View, division: Owners, keys: Column, owners: &mut [u8]) {
-    let View { layout, hasher, .. } = *view;
-    // Both factors fit 32 bits, which makes the product a cheap one.
-    let scale = division.scale as u32 as u64;
-    for (row, owner) in owners.iter_mut().enumerate() {
-        // SAFETY: the caller's promise.
-        let key = unsafe { keys.with_width(K).read(row) };
-        let region = layout.locate(key, hasher.hash(key)).0 >> layout.region_bits;
-        *owner = ((region as u64 * scale) >> 32) as u8;
+    let (view, keys) = (&{ *view }, keys.with_width(K));
+    let (blocks, rest) = owners.as_chunks_mut::<BLOCK>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        for (index, block) in blocks.iter_mut().enumerate() {
+            route_block(view, division, Column::at_pointer(keys.at(index * BLOCK), K), block);
+        }
+        route_block(view, division, Column::at_pointer(keys.at(blocks.len() * BLOCK), K), rest);
+    }
+}
+
+#[inline(always)]
+unsafe fn route_block(view: &View, division: Owners, keys: Column, owners: &mut [u8]) {
+    // The factors fit 32 bits, which makes the products cheap ones.
+    let (regions, scale) = (u64::from(view.layout.regions), division.scale as u32 as u64);
+    // SAFETY: the caller's promise.
+    let key = |row: usize| unsafe { keys.read(row) };
+    // In one loop, the multiplications would make a chain too long for a core to overlap.
+    let hashes = &mut [0; BLOCK][..owners.len()];
+    for (row, hash) in hashes.iter_mut().enumerate() {
+        *hash = view.hasher.first_round(key(row));
+    }
+    for hash in hashes.iter_mut() {
+        *hash = view.hasher.second_round(*hash);
+    }
+    for (row, (owner, hash)) in owners.iter_mut().zip(hashes).enumerate() {
+        // This is the region of `Layout::locate`, whose other steps would double the time.
+        let region = if key(row) == 0 { regions } else { ((*hash >> 32) * regions) >> 32 };
+        *owner = ((region * scale) >> 32) as u8;
     }
 }
 
@@ -189,7 +215,7 @@ macro_rules! kernels {
             list: &mut Candidates,
         ) -> usize {
             // SAFETY: the caller's promise.
-            unsafe { filter::sieve::<K>(view, job, most, list) }
+            unsafe { filter::sieve::<$vector, K>(view, job, most, list) }
         }
         $(#[target_feature(enable = $features)])?
         unsafe fn evict<const K: usize, const P: usize>(
@@ -212,11 +238,16 @@ macro_rules! kernels {
             // SAFETY: the caller's promise.
             unsafe { renew::resettle::<$vector, K, P>(view, region, keys, payloads, len) }
         }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn tags(hasher: &Hasher, secrets: &Secrets, keys: Column, len: usize, tags: Column) {
+            // SAFETY: the caller's promise.
+            unsafe { tags::tags(hasher, secrets, keys, len, tags) }
+        }
         fn sized<const K: usize, const P: usize>() -> Option<Kernels> {
             let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
             let (export, evict, remove) = (export::<K, P>, evict::<K, P>, remove::remove::<K, P>);
             let (route, resettle) = (route::<K>, resettle::<K, P>);
-            Some(Kernels { find, find_far: find, insert, sieve, route, export, evict, resettle, remove })
+            Some(Kernels { find, find_far: find, insert, sieve, route, tags, export, evict, resettle, remove })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),

@@ -2,6 +2,7 @@
 
 mod pair;
 mod runs;
+mod sorted;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
