@@ -15,6 +15,8 @@ pub struct Spare {
     pub meter: Arc<Meter>,
     /// For a table's stages. It is locked while in use.
     pub stages: Mutex<Option<Memory>>,
+    /// For sorting a chunk of rows by part of a table. It is locked while in use.
+    pub sorted: Mutex<Option<Memory>>,
     /// Reserved for batches that may have to be taken back. It is shared while in use.
     pub undo: Mutex<Option<Arc<Memory>>>,
     /// For attention's threads. Each is taken out while in use.
@@ -40,8 +42,8 @@ impl Spare {
 
     /// Frees all that no call is using.
     pub fn release(&self) {
-        if let Some(mut stages) = self.stages.try_lock() {
-            *stages = None;
+        for mut idle in [&self.stages, &self.sorted].into_iter().filter_map(Mutex::try_lock) {
+            *idle = None;
         }
         self.undo.lock().take_if(|undo| Arc::strong_count(undo) == 1);
         self.blocks.lock().clear();

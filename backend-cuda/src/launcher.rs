@@ -86,6 +86,10 @@ impl Launcher for Cuda {
         self.memory.allocate(bytes)
     }
 
+    fn cache_bytes(&self) -> Option<u64> {
+        self.context.device.cache_bytes
+    }
+
     unsafe fn free(&self, address: Address) {
         self.memory.free(address);
     }

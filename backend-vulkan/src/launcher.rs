@@ -98,7 +98,7 @@ impl Launcher for Vulkan {
     }
 
     fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
-        let [_, attention] = options.settings.values(hashaccel_gpu::SETTINGS)?;
+        let [_, attention, ..] = options.settings.values(hashaccel_gpu::SETTINGS)?;
         let uses_matrices = attention.is_some_and(|path| path != "portable");
         let vulkan = match options.vulkan() {
             // SAFETY: only the unsafe `open` of the plugin's table sets these handles.

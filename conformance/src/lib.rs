@@ -75,9 +75,12 @@ pub struct Case {
 }
 
 impl Case {
-    /// Whether the case is run on a device of this name. One that names a path of attention is checked
-    /// only where the path matters.
+    /// Whether the case is run on a device of this name. One that forces a path is checked only where
+    /// the path matters.
     pub fn applies_to(&self, device: &str) -> bool {
+        if device.contains("/partition=always") {
+            return tables::reaches_parts(self.name);
+        }
         let areas: &[&str] = match device.rsplit_once("/attention=") {
             None => return true,
             Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],

@@ -8,6 +8,7 @@ use hashaccel_core::{Address, Handle, Result};
 use crate::attention::Wish;
 use crate::sizes::Sizes;
 use crate::stream::Stream;
+use crate::table::Partitioning;
 use crate::{Launcher, Limits, Speed};
 
 pub struct Device {
@@ -15,6 +16,7 @@ pub struct Device {
     pub limits: Limits,
     pub sizes: Sizes,
     pub attention: Wish,
+    pub partitioning: Partitioning,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
     pub alarm: Address,
@@ -28,12 +30,14 @@ impl Device {
         launcher: Box<dyn Launcher>,
         sizes: Option<Sizes>,
         attention: Wish,
+        partitioning: Partitioning,
     ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
-        let mut device = Self { launcher, limits, sizes, attention, alarm: 0, retired };
+        let mut device =
+            Self { launcher, limits, sizes, attention, partitioning, alarm: 0, retired };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.

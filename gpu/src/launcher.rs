@@ -94,6 +94,11 @@ pub trait Launcher: Send + Sync + 'static {
     /// stream may use them at once. A size past the device's limit is an error that gives the limit.
     fn allocate(&self, bytes: u64) -> Result<Address>;
 
+    /// The bytes of its largest cache, if its driver says.
+    fn cache_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Frees an allocation once the work queued so far, on any stream, is done. It does not wait.
     unsafe fn free(&self, address: Address);
 

@@ -35,10 +35,10 @@ use crate::device::Device;
 use crate::plan::Plan;
 use crate::sizes::Sizes;
 use crate::stream::{Passes, Stream};
-use crate::table::Table;
+use crate::table::{Partitioning, Table};
 
 /// The keys of the settings that [`Gpu`] reads.
-pub const SETTINGS: [&str; 2] = ["limits", "attention"];
+pub const SETTINGS: [&str; 4] = ["limits", "attention", "partition", "cache"];
 
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
@@ -66,17 +66,21 @@ impl<L: Launcher> Backend for Gpu<L> {
             |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
         let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
-        let [name, attention] = Settings(&ours).values(SETTINGS)?;
+        let [name, attention, partition, cache] = Settings(&ours).values(SETTINGS)?;
         let sizes = name.map(Sizes::named).transpose()?;
         let (launcher, mut description) = L::open_with(options)?;
+        let partitioning = Partitioning::of(&launcher, partition, cache)?;
         let wish = Wish::of(&launcher, attention)?;
         if name.is_none() {
             description = with_variant(description, "limits=small");
         }
+        if partition.is_none() {
+            description = with_variant(description, "partition=always");
+        }
         for path in other_paths(&launcher).filter(|_| attention.is_none()) {
             description = with_variant(description, &format!("attention={path}"));
         }
-        let device = Device::new(Box::new(launcher), sizes, wish)?;
+        let device = Device::new(Box::new(launcher), sizes, wish, partitioning)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
         Ok((gpu, description))
     }

@@ -11,6 +11,7 @@ pub mod attention;
 mod declare;
 mod kernel;
 pub mod matrices;
+pub mod parts;
 pub mod plan;
 pub mod rows;
 pub mod slots;
@@ -55,6 +56,12 @@ pub static KERNELS: &[&Kernel] = &[
     &table::COPY,
     &table::SURVEY,
     &table::EXPORT,
+    &parts::COUNT,
+    &parts::MOVE,
+    &parts::BOUNDS,
+    &parts::BUILD,
+    &parts::FLAGS,
+    &parts::RESTORE,
     &plan::BOUNDS,
     &plan::KEYS,
     &plan::RANGES,

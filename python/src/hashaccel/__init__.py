@@ -10,8 +10,9 @@ from ._attention import (
     attention_backward,
     attention_path,
     merge,
+    merge_in_place,
 )
-from ._device import Device, ScratchUsage, absent_devices, devices
+from ._device import Device, ScratchUsage, absent_devices, add_plugin_folder, devices
 from ._library import (
     DamagedSnapshot,
     DeviceUnavailable,
@@ -66,6 +67,7 @@ __all__ = [
     "Tiles",
     "Unsupported",
     "absent_devices",
+    "add_plugin_folder",
     "attention",
     "attention_backward",
     "attention_path",
@@ -75,6 +77,7 @@ __all__ = [
     "join_count",
     "load",
     "merge",
+    "merge_in_place",
     "partition",
     "reserve_slots",
 ]

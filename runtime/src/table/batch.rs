@@ -4,7 +4,6 @@
 use bytemuck::Zeroable;
 use hashaccel_core::op::{self, MAX_WIDTH, Pack, Unpack};
 use hashaccel_core::{Address, DType, Result, ensure, error};
-use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::{RawColumn, RawKeys, RowMask};
@@ -12,6 +11,7 @@ use crate::Stream;
 use crate::array::RawArray;
 use crate::call::{Access, Call};
 use crate::device::driver::Allocation;
+use crate::fork::MutexGuard;
 use crate::stream::Loan;
 
 /// The number of ids or row numbers that an `i32` can hold.
