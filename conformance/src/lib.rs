@@ -6,6 +6,7 @@
 pub mod attention;
 mod guarded;
 mod memory;
+mod scratch;
 mod tables;
 mod targets;
 
@@ -74,6 +75,20 @@ pub struct Case {
 }
 
 impl Case {
+    /// Whether the case is run on a device of this name. One that forces a path is checked only where
+    /// the path matters.
+    pub fn applies_to(&self, device: &str) -> bool {
+        if device.contains("/partition=always") {
+            return tables::reaches_parts(self.name);
+        }
+        let areas: &[&str] = match device.rsplit_once("/attention=") {
+            None => return true,
+            Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],
+            Some(_) => &["known", "forward", "serving", "backward", "paths", "far"],
+        };
+        areas.iter().any(|area| self.name.starts_with(&format!("attention::{area}::")))
+    }
+
     /// Runs the case. A panic is a failure.
     pub fn run(&self, device: &Device) -> Outcome {
         let check = || (self.check)(device).and_then(|()| Ok(device.wait()?));
@@ -95,7 +110,12 @@ use list_cases;
 
 /// The whole suite.
 pub fn cases() -> impl Iterator<Item = Case> {
-    [memory::CASES].into_iter().chain(tables::AREAS).chain(attention::AREAS).flatten().copied()
+    [memory::CASES, scratch::CASES]
+        .into_iter()
+        .chain(tables::AREAS)
+        .chain(attention::AREAS)
+        .flatten()
+        .copied()
 }
 
 /// Fails at the first row where `got` is not `want`.
@@ -106,7 +126,7 @@ pub fn same_rows<T: PartialEq + fmt::Debug>(what: &str, got: &[T], want: &[T]) -
     Err(Stop::Failed(format!("{what} is {got:?} in row {row} of {rows}, not {want:?}")))
 }
 
-/// Skips the case if the backend keeps its own layout, which the suite then cannot read.
+/// Skips the case if the backend lacks what it asks for, such as a layout that the suite can read.
 fn inspected<T>(result: hashaccel::Result<T>) -> Outcome<T> {
     result.map_err(|error| match error.kind() {
         hashaccel::ErrorKind::Unsupported => Stop::Skipped(error.to_string()),

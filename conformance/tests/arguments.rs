@@ -15,7 +15,8 @@ fn a_bad_device_name_says_what_to_try() {
     }
     fails(plugins.open("metal"), ErrorKind::Unavailable, "`metal`; try auto, cuda, vulkan, cpu");
     fails(plugins.open("cpu:1"), ErrorKind::Unavailable, "cpu:1");
-    invalid(plugins.open("cpu/thread=1"), "it has: isa, threads");
+    invalid(plugins.open("cpu/thread=1"), "it has: isa, threads, sort");
+    invalid(plugins.open("cpu/sort=yes"), "auto, always or never");
     invalid(plugins.open("cpu/threads=0"), "threads is `0`");
     fails(plugins.open("cpu/isa=mmx"), ErrorKind::Unsupported, "portable");
 }

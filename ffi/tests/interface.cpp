@@ -26,6 +26,9 @@ static void owners_outlive_their_device(const std::string& name) {
     listed |= info.name == device->info().name && info.reason.empty();
   HOLDS(listed);
   auto stream = std::make_optional<Stream>(*device);
+  stream->set_scratch_cap(1 << 20);
+  HOLDS(stream->scratch_usage().cap == 1 << 20);
+  HOLDS(device->scratch_usage().cap == HASHACCEL_NO_SCRATCH_CAP);
   Set<uint32_t> set(*stream, TableOptions().capacity(2).fixed().seed(0).load(0.5));
   const Buffer<uint32_t> keys(*device, Words{4, 4, 5, 6});
   Buffer<uint8_t> refused(*stream, 4);
@@ -155,6 +158,9 @@ static void attention_is_planned_merged_and_differentiated(const Device& device)
   HOLDS(tile == HASHACCEL_TILE_FULL && plan.info().full_tiles == 1);
   const auto attention =
       Attention(q, {k, {2, 1}}, {v, {2, 1}}).plan(plan).bias(bias).deterministic();
+  const AttentionPath path = attention.path(device);
+  HOLDS(path.name != "unknown" && !path.reason.empty());
+  HOLDS(attention.backward_path(device, q).name == path.name);
   attention.forward(device, attended);
   attention.backward(device, attended, Gradients(q).dv({dv, {2, 1}}).dbias(dbias));
   HOLDS(near(out, {3}) && near(dv, {1 / 3.f, 2 / 3.f}) && near(dbias, {-2 / 3.f, 2 / 3.f}));

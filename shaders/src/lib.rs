@@ -10,6 +10,8 @@
 pub mod attention;
 mod declare;
 mod kernel;
+pub mod matrices;
+pub mod parts;
 pub mod plan;
 pub mod rows;
 pub mod slots;
@@ -18,7 +20,7 @@ pub mod table;
 
 pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant};
 
-/// Every kernel.
+/// Every kernel that all devices run. The others are in [`matrices`].
 pub static KERNELS: &[&Kernel] = &[
     &rows::PACK,
     &rows::COMPLETE,
@@ -54,6 +56,12 @@ pub static KERNELS: &[&Kernel] = &[
     &table::COPY,
     &table::SURVEY,
     &table::EXPORT,
+    &parts::COUNT,
+    &parts::MOVE,
+    &parts::BOUNDS,
+    &parts::BUILD,
+    &parts::FLAGS,
+    &parts::RESTORE,
     &plan::BOUNDS,
     &plan::KEYS,
     &plan::RANGES,
@@ -67,6 +75,7 @@ pub static KERNELS: &[&Kernel] = &[
     &plan::LISTS,
     &attention::FORWARD,
     &attention::BACKWARD,
+    &attention::DECODE,
     &attention::REGROUP,
     &attention::FINISH,
     &attention::PREPARE,
@@ -74,7 +83,7 @@ pub static KERNELS: &[&Kernel] = &[
     &attention::MERGE,
 ];
 
-/// Every variant of every kernel. No other can be made.
+/// Every variant of each of [`KERNELS`].
 pub fn variants() -> impl Iterator<Item = Variant> {
     KERNELS.iter().flat_map(|kernel| kernel.variants())
 }

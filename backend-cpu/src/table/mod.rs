@@ -15,6 +15,7 @@ mod kernel;
 mod reduce;
 pub(crate) mod rows;
 mod runs;
+mod sorted;
 mod stage;
 mod store;
 #[cfg(test)]
@@ -23,6 +24,7 @@ mod undo;
 mod upkeep;
 mod wide;
 
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use hashaccel_core::op::{CreateTable, Op, RowMask, TableKind, TableScratch};
@@ -33,11 +35,12 @@ use parking_lot::{Condvar, Mutex};
 use self::erase::Removal;
 use self::kernel::Kernels;
 pub use self::kernel::prefetch;
+use self::kernel::tags::Secrets;
 use self::rows::{Column, Rows};
-pub use self::stage::Scratch;
+pub use self::sorted::Sort;
+use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
-use crate::memory::Memory;
 
 /// With fewer rows than this each, threads cost more to wake than they save.
 const ROWS_PER_THREAD: usize = 1 << 14;
@@ -48,20 +51,20 @@ const PARTS_PER_THREAD: usize = 4;
 pub struct Table {
     spec: Spec,
     kernels: Kernels,
-    secrets: wide::Secrets,
+    secrets: Secrets,
     store: Store,
     len: u64,
-    /// Reserved for batches that may have to be taken back.
-    undo_scratch: Mutex<Option<Memory>>,
+    /// The rows of the longest batch for which scratch has been reserved.
+    reserved_rows: AtomicUsize,
 }
 
 impl Table {
     fn new(cpu: &Cpu, op: &CreateTable) -> Result<Self> {
-        let (spec, mut secrets) = (Spec::new(op), wide::Secrets::default());
+        let (spec, mut secrets) = (Spec::new(op), Secrets::default());
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;
-        Ok(Self { spec, kernels, secrets, store, len: 0, undo_scratch: Mutex::new(None) })
+        Ok(Self { spec, kernels, secrets, store, len: 0, reserved_rows: 0.into() })
     }
 
     fn capacity(&self) -> u64 {
@@ -95,16 +98,29 @@ impl Table {
 
     fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
         let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
-        let undo = undo::scratch_bytes(self, rows);
-        op.bytes = Scratch::bytes(cpu, rows).saturating_add(undo) as u64;
+        let (mut undo, mut stages) = (undo::scratch_bytes(self, rows), Scratch::bytes(cpu, rows));
+        if op.reserve != 0 && !cpu.spare.allows(undo.saturating_add(stages)) {
+            undo = undo.min(rows);
+            stages = if cpu.spare.allows(undo.saturating_add(stages)) { stages } else { 0 };
+        }
+        let (needed, mut cells) =
+            (stages.saturating_add(undo), sorted::scratch_bytes(cpu, self, rows));
+        if op.reserve != 0 && !cpu.spare.allows(needed.saturating_add(cells)) {
+            cells = 0;
+        }
+        op.bytes = needed.saturating_add(cells) as u64;
         if op.reserve != 0 {
-            cpu.table_scratch.reserve(cpu, rows)?;
-            let mut reserved = self.undo_scratch.lock();
-            if reserved.as_ref().map_or(0, Memory::len) < undo {
-                *reserved = Some(Memory::zeroed(undo as u64)?);
+            if op.bytes > cpu.spare.meter.room() {
+                cpu.spare.release();
             }
+            if cpu.spare.undo.lock().as_ref().map_or(0, |memory| memory.len()) < undo {
+                let memory = cpu.spare.memory(undo as u64)?;
+                *cpu.spare.undo.lock() = Some(memory.into());
+            }
+            Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
+            sorted::reserve(cpu, self, rows, cells)?;
             // The first time that a thread sleeps, `parking_lot` may allocate.
-            Condvar::new().wait_for(&mut reserved, Duration::ZERO);
+            Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::ZERO);
         }
         Ok(())
     }

@@ -6,15 +6,15 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
+use bytemuck::{Zeroable, bytes_of};
 use hashaccel_core::op::Attend;
 use hashaccel_core::plan::{Layout, TILES_PER_WORD};
 use hashaccel_core::{Address, ErrorKind, Result, Tensor, ensure};
-use hashaccel_shaders::Arguments;
 use hashaccel_shaders::attention::{
     Finish, LANES, MOST_QUADS, QUADS, REGROUPING_BYTES, Regroup, Sweep, TEAMS, Target,
 };
 use hashaccel_shaders::plan::TILE;
+use hashaccel_shaders::{Arguments, Variant};
 
 use crate::reach::Reach;
 use crate::sizes::Sizes;
@@ -176,11 +176,12 @@ impl Job {
 
     /// # Safety
     /// `scratch` is the room from [`find_scratch`], and `arguments` are for the call that this was made from.
+    /// `variant` gives a kernel that takes them.
     pub unsafe fn run<A: Arguments>(
         &self,
         passes: &mut Passes<'_>,
         scratch: Address,
-        aligned_type: u32,
+        variant: impl Fn(Sweep) -> Variant,
         arguments: impl Fn(Sweep) -> A,
     ) -> Result<()> {
         let (mut finish, mut next) = (self.finish, scratch);
@@ -211,11 +212,7 @@ impl Job {
                     if self.regroups {
                         passes.launch(&[], tiles, &Regroup { plan: finish.plan, sweep, tiles })?;
                     }
-                    passes.launch_grid(
-                        &[aligned_type, thread_quads(sweep.quads)],
-                        grid,
-                        &arguments(sweep),
-                    )?;
+                    passes.launch_bytes(variant(sweep), grid, bytes_of(&arguments(sweep)))?;
                     passes.launch(
                         &[],
                         tiles * u64::from(finish.work_groups),
@@ -251,7 +248,7 @@ pub fn find_scratch(
 }
 
 /// The kernels' constant `QUADS`, for rows of this many.
-fn thread_quads(quads: u32) -> u32 {
+pub fn thread_quads(quads: u32) -> u32 {
     QUADS.into_iter().find(|each| quads <= each * LANES).unwrap_or(MOST_QUADS)
 }
 

@@ -3,8 +3,16 @@
 Arrays of NumPy, PyTorch, JAX and CuPy go in with no copy, and results are of the kind that came in.
 """
 
-from ._attention import Gradients, attention, attention_backward, merge
-from ._device import Device, absent_devices, devices
+from ._attention import (
+    AttentionPath,
+    Gradients,
+    attention,
+    attention_backward,
+    attention_path,
+    merge,
+    merge_in_place,
+)
+from ._device import Device, ScratchUsage, absent_devices, add_plugin_folder, devices
 from ._library import (
     DamagedSnapshot,
     DeviceUnavailable,
@@ -34,6 +42,7 @@ from ._tables import Index, Map, Set, Statistics, load
 __version__ = _version()
 
 __all__ = [
+    "AttentionPath",
     "DamagedSnapshot",
     "Device",
     "DeviceUnavailable",
@@ -50,6 +59,7 @@ __all__ = [
     "Matches",
     "OutOfMemory",
     "Plan",
+    "ScratchUsage",
     "Set",
     "Slots",
     "Statistics",
@@ -57,14 +67,17 @@ __all__ = [
     "Tiles",
     "Unsupported",
     "absent_devices",
+    "add_plugin_folder",
     "attention",
     "attention_backward",
+    "attention_path",
     "devices",
     "group",
     "join",
     "join_count",
     "load",
     "merge",
+    "merge_in_place",
     "partition",
     "reserve_slots",
 ]
