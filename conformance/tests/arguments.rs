@@ -15,9 +15,22 @@ fn a_bad_device_name_says_what_to_try() {
     }
     fails(plugins.open("metal"), ErrorKind::Unavailable, "`metal`; try auto, cuda, vulkan, cpu");
     fails(plugins.open("cpu:1"), ErrorKind::Unavailable, "cpu:1");
-    invalid(plugins.open("cpu/thread=1"), "it has: isa, threads");
+    invalid(plugins.open("cpu/thread=1"), "it has: isa, threads, sort");
+    invalid(plugins.open("cpu/sort=yes"), "auto, always or never");
     invalid(plugins.open("cpu/threads=0"), "threads is `0`");
     fails(plugins.open("cpu/isa=mmx"), ErrorKind::Unsupported, "portable");
+}
+
+#[test]
+fn a_table_is_cleared_on_any_stream_of_its_device() -> Result<()> {
+    let device = cpu();
+    let mut set = Set::<u32>::new(&device)?;
+    set.insert(&[4, 5])?;
+    invalid(set.clear_on(&common::plugins().open("cpu/threads=1")?), "but the call is on");
+    assert_eq!(set.len()?, 2);
+    set.clear_on(&Stream::new(&device)?)?;
+    assert_eq!(set.len()?, 0);
+    Ok(())
 }
 
 #[test]

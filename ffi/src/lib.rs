@@ -11,7 +11,9 @@ mod boundary;
 mod device;
 mod interop;
 mod mask;
+mod path;
 mod plan;
+mod scratch;
 mod table;
 mod vulkan;
 

@@ -1,37 +1,8 @@
 // Every part of the C++ interface, on the device named by argv[1]. It writes a file in the working
 // folder.
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <hashaccel.hpp>
 
-using namespace hashaccel;
-using std::vector;
-using Bytes = vector<uint8_t>;
-using Longs = vector<int64_t>;
-using Words = vector<uint32_t>;
-using Floats = vector<float>;
-
-#define HOLDS(...) holds((__VA_ARGS__), #__VA_ARGS__, __LINE__)
-#define THROWS(status, text, ...) HOLDS(throws(status, text, [&] { __VA_ARGS__; }))
-
-static void holds(bool condition, const char* text, int line) {
-  if (!condition) {
-    std::fprintf(stderr, "line %d: %s\nlast error: %s\n", line, text, hashaccel_last_error());
-    std::exit(EXIT_FAILURE);
-  }
-}
-
-template <class Call>
-static bool throws(hashaccel_status status, const char* text, Call call) {
-  try {
-    call();
-  } catch (const Error& error) {
-    return error.status() == status && std::strstr(error.what(), text);
-  }
-  return false;
-}
+#include "check.hpp"
 
 static bool near(const Floats& got, const Floats& want) {
   bool all = got.size() == want.size();
@@ -55,6 +26,9 @@ static void owners_outlive_their_device(const std::string& name) {
     listed |= info.name == device->info().name && info.reason.empty();
   HOLDS(listed);
   auto stream = std::make_optional<Stream>(*device);
+  stream->set_scratch_cap(1 << 20);
+  HOLDS(stream->scratch_usage().cap == 1 << 20);
+  HOLDS(device->scratch_usage().cap == HASHACCEL_NO_SCRATCH_CAP);
   Set<uint32_t> set(*stream, TableOptions().capacity(2).fixed().seed(0).load(0.5));
   const Buffer<uint32_t> keys(*device, Words{4, 4, 5, 6});
   Buffer<uint8_t> refused(*stream, 4);
@@ -184,6 +158,9 @@ static void attention_is_planned_merged_and_differentiated(const Device& device)
   HOLDS(tile == HASHACCEL_TILE_FULL && plan.info().full_tiles == 1);
   const auto attention =
       Attention(q, {k, {2, 1}}, {v, {2, 1}}).plan(plan).bias(bias).deterministic();
+  const AttentionPath path = attention.path(device);
+  HOLDS(path.name != "unknown" && !path.reason.empty());
+  HOLDS(attention.backward_path(device, q).name == path.name);
   attention.forward(device, attended);
   attention.backward(device, attended, Gradients(q).dv({dv, {2, 1}}).dbias(dbias));
   HOLDS(near(out, {3}) && near(dv, {1 / 3.f, 2 / 3.f}) && near(dbias, {-2 / 3.f, 2 / 3.f}));

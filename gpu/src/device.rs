@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
+use hashaccel_core::meter::Charge;
 use hashaccel_core::{Address, Handle, Result};
 
+use crate::attention::Wish;
 use crate::sizes::Sizes;
 use crate::stream::Stream;
+use crate::table::Partitioning;
 use crate::{Launcher, Limits, Speed};
 
 pub struct Device {
     pub launcher: Box<dyn Launcher>,
     pub limits: Limits,
     pub sizes: Sizes,
+    pub attention: Wish,
+    pub partitioning: Partitioning,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
     pub alarm: Address,
@@ -21,12 +26,18 @@ pub struct Device {
 
 impl Device {
     /// Without `sizes`, it takes those for its speed.
-    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>) -> Result<Arc<Self>> {
+    pub fn new(
+        launcher: Box<dyn Launcher>,
+        sizes: Option<Sizes>,
+        attention: Wish,
+        partitioning: Partitioning,
+    ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
-        let mut device = Self { launcher, limits, sizes, alarm: 0, retired };
+        let mut device =
+            Self { launcher, limits, sizes, attention, partitioning, alarm: 0, retired };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.
@@ -40,12 +51,18 @@ impl Device {
 
     /// At least `bytes`, with any contents.
     pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
+        self.allocate_with(bytes, None)
+    }
+
+    /// The same for scratch, which counts for as long as it lives.
+    pub fn allocate_with(
+        self: &Arc<Self>,
+        bytes: u64,
+        charge: Option<Charge>,
+    ) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
-        Ok(Arc::new(Memory {
-            address: self.launcher.allocate(bytes)?,
-            bytes,
-            device: self.clone(),
-        }))
+        let address = self.launcher.allocate(bytes)?;
+        Ok(Arc::new(Memory { address, bytes, device: self.clone(), _charge: charge }))
     }
 }
 
@@ -66,6 +83,7 @@ pub struct Memory {
     pub address: Address,
     pub bytes: u64,
     device: Arc<Device>,
+    _charge: Option<Charge>,
 }
 
 impl Memory {

@@ -28,13 +28,15 @@ mod attention;
 mod buffer;
 mod call;
 mod device;
+mod fork;
 mod stream;
 mod table;
 
 pub use array::{Element, Host, Id, OnDevice, Place, Sink, Source};
 pub use attention::{
-    Attended, AttendedView, Attention, Bias, Flag, Float, Gradients, Mask, Offset, Outputs, Plan,
-    PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place, merge_into,
+    Attended, AttendedView, Attention, AttentionPath, Bias, Flag, Float, Gradients, Mask, Offset,
+    Outputs, Plan, PlanOptions, Tensor, TensorMut, Tile, TileMap, Tiles, merge, merge_in_place,
+    merge_into,
 };
 pub use buffer::{Buffer, Slice, SliceMut};
 pub use device::{
@@ -42,7 +44,7 @@ pub use device::{
 };
 pub use half::{bf16, f16};
 pub use hashaccel_core::{DType, Error, ErrorKind, Result};
-pub use stream::Stream;
+pub use stream::{ScratchUsage, Stream};
 pub use table::{
     Batches, Buckets, Columns, Erase, Find, Grouping, Groups, Index, Insert, JoinKind, JoinOptions,
     JoinTable, Keys, KeysOf, Map, Matches, OnDuplicate, Probe, Reservation, RowMask, Set, SlotFlag,
@@ -61,6 +63,7 @@ pub mod raw {
         RawTensor, raw_merge,
     };
     pub use crate::buffer::{read, write};
+    pub use crate::fork::{Mutex, RwLock};
     pub use crate::table::{
         RawColumn, RawErase, RawExport, RawFind, RawGrouping, RawInsert, RawKeys, RawMatches,
         RawSlots, RawTable, Schema, raw_group as group, raw_reserve_slots as reserve_slots,

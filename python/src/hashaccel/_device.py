@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from . import _abi as abi
-from ._library import Handle, InvalidArgument, check, lib, sized, text
+from ._library import Handle, InvalidArgument, check, integer, lib, sized, text
 
 _KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU: "software gpu"}
 
@@ -17,6 +18,20 @@ _PER_THREAD_STREAM = 2
 
 # Each device's borrowed streams, shared so that any Device's `wait` covers them.
 _borrowed: dict[str, dict[tuple[int, int], Handle]] = {}
+
+
+class ScratchUsage(NamedTuple):
+    """A device's scratch in bytes: each stream's cap, and the sums over its streams."""
+
+    cap: int | None
+    held: int
+    peak: int
+
+
+def _scratch_of(stream: Handle | int) -> abi.scratch_usage:
+    usage = sized(abi.scratch_usage)
+    check(lib.stream_get_scratch_usage(stream, ctypes.byref(usage)))
+    return usage
 
 
 class Device:
@@ -30,6 +45,8 @@ class Device:
     """One of "cpu", "gpu" and "software gpu"."""
     memory: int
     """Its bytes, or 0 if that is unknown."""
+    plugin: Path
+    """The file that its backend came from."""
 
     def __init__(self, name: str = "auto") -> None:
         if not isinstance(name, str):
@@ -43,8 +60,11 @@ class Device:
         check(lib.device_get_info(self._handle, ctypes.byref(info)))
         self.name, self.label = info.name.decode(), info.label.decode()
         self.kind, self.memory = _KINDS.get(info.kind, "gpu"), info.memory
+        self.plugin = Path(os.fsdecode(info.plugin))
         self._stream: int = lib.device_stream(self._handle)
         self._borrowed = _borrowed.setdefault(self.name, {})
+        # Threads that race each add one, and all use the first.
+        self._buffers: list[Handle] = []
 
     def wait(self) -> None:
         """Waits for the calls on GPU arrays, and raises any fault that they met, such as TableFull."""
@@ -52,25 +72,58 @@ class Device:
         for stream in list(self._borrowed.values()):
             check(lib.stream_wait(stream))
 
+    def set_scratch_cap(self, size: int | None) -> None:
+        """Limits the bytes that calls on each stream work in, and starts the peak afresh.
+
+        A call that is short takes a slower path with the same results, or raises OutOfMemory.
+        """
+        cap = abi.NO_SCRATCH_CAP if size is None else integer("size", size)
+        for stream in self._streams():
+            check(lib.stream_set_scratch_cap(stream, cap))
+
+    def scratch_usage(self) -> ScratchUsage:
+        """The cap, the scratch that is held, and the most that was since the cap was set."""
+        each = [_scratch_of(stream) for stream in self._streams()]
+        cap = None if each[0].cap == abi.NO_SCRATCH_CAP else each[0].cap
+        return ScratchUsage(cap, sum(it.held for it in each), sum(it.peak for it in each))
+
+    def _streams(self) -> list[Handle | int]:
+        return [self._stream, *self._borrowed.values()]
+
     def _borrow(self, cuda_stream: int, owner: object) -> Handle:
         """The caller's CUDA stream. It has scratch and faults of its own, so it is kept alive."""
         key = cuda_stream, threading.get_ident() if cuda_stream == _PER_THREAD_STREAM else 0
         if key not in self._borrowed:
             stream = Handle(lib.stream_wrap_cuda, lib.stream_destroy, self._handle, cuda_stream)
             stream.keeps = owner
+            check(lib.stream_set_scratch_cap(stream, _scratch_of(self._stream).cap))
             self._borrowed.setdefault(key, stream)
         return self._borrowed[key]
 
-    @functools.cached_property
+    # Not a cached_property, whose lock in Python 3.11 a forked child could inherit held.
+    @property
     def _memory(self) -> Handle:
         """All of its memory as one buffer, in which an array's offset is its address."""
-        return Handle(lib.buffer_wrap, lib.buffer_destroy, self._stream, 0, 2**63 - 1)
+        if not self._buffers:
+            self._buffers.append(
+                Handle(lib.buffer_wrap, lib.buffer_destroy, self._stream, 0, 2**63 - 1)
+            )
+        return self._buffers[0]
 
     def __repr__(self) -> str:
         return f"Device({self.name!r})"
 
 
 _opened: dict[str, Device] = {}
+
+
+def _forget_gpus() -> None:
+    """A forked child cannot use its parent's, so there "auto" must choose again."""
+    for name in [name for name, device in _opened.items() if device.kind != "cpu"]:
+        del _opened[name]
+
+
+os.register_at_fork(after_in_child=_forget_gpus)
 
 
 def device_of(device: "Device | str") -> Device:
@@ -92,6 +145,13 @@ def devices() -> list[Device]:
 def absent_devices() -> dict[str, str]:
     """Each backend or device that does not open, with the reason and what to install."""
     return {name: reason for name, reason in _listing() if reason is not None}
+
+
+def add_plugin_folder(folder: str | os.PathLike[str]) -> None:
+    """Looks there first for plugins. Devices opened from now on share nothing with earlier ones."""
+    check(lib.add_plugin_folder(text("folder", os.fsencode(folder))))
+    _opened.clear()
+    _borrowed.clear()
 
 
 def _listing() -> Iterator[tuple[str, str | None]]:

@@ -112,7 +112,8 @@ macro_rules! common_methods {
             self.0.reserve(None, capacity)
         }
 
-        /// The bytes that [`reserve_scratch`](Self::reserve_scratch) would have its stream hold.
+        /// The bytes that [`reserve_scratch`](Self::reserve_scratch) would have its stream hold, if
+        /// that had no cap.
         pub fn scratch_bytes<'a>(&self, batches: impl Into<$crate::Batches<'a>>) -> Result<u64> {
             self.0.scratch(batches.into(), false)
         }
@@ -127,6 +128,11 @@ macro_rules! common_methods {
         /// Removes every key, and keeps the capacity.
         pub fn clear(&mut self) -> Result<()> {
             self.0.clear(None)
+        }
+
+        /// The same on another stream, such as one that records.
+        pub fn clear_on(&mut self, stream: &impl AsRef<$crate::Stream>) -> Result<()> {
+            self.0.clear(Some(stream.as_ref()))
         }
 
         /// Removes the keys, with options, and writes only the outputs that those name.
