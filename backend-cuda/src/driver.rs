@@ -30,7 +30,8 @@ functions! {
     cuMemPoolCreate cuMemPoolDestroy cuMemPoolSetAttribute cuMemPoolTrimTo
     cuMemAllocFromPoolAsync cuMemFreeAsync cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
     cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemsetD32Async
-    cuModuleLoadData cuModuleUnload cuModuleGetFunction cuLaunchKernel
+    cuModuleLoadData cuModuleUnload cuModuleGetFunction cuFuncSetAttribute cuLaunchKernel
+    cuTensorMapEncodeTiled
 }
 
 /// A release of CUDA: major, then minor.

@@ -3,20 +3,23 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUfunc_st, CUmod_st};
+use cudarc::driver::sys::{CUfunc_st, CUfunction_attribute, CUmod_st};
 use hashaccel_core::Result;
 use hashaccel_gpu::Compiled;
 use hashaccel_shaders::{ENTRY, Variant};
 
 use crate::compiler::Compiler;
 use crate::context::{Context, Raw};
-use crate::driver::{cuLaunchKernel, cuModuleGetFunction, cuModuleLoadData, cuModuleUnload};
+use crate::driver::{
+    cuFuncSetAttribute, cuLaunchKernel, cuModuleGetFunction, cuModuleLoadData, cuModuleUnload,
+};
+use crate::hopper::shared_bytes;
 use crate::stream::Stream;
 
 /// The loaded kernels.
 pub struct Kernels {
     context: Arc<Context>,
-    compiler: Compiler,
+    pub(crate) compiler: Compiler,
     modules: Compiled<Module>,
 }
 
@@ -40,20 +43,32 @@ impl Kernels {
     /// Queues a launch.
     ///
     /// # Safety
-    /// It keeps the rules of `Launcher::launch`.
+    /// It keeps the rules of `Launcher::launch`, and `parameter` points to all of the kernel's.
     pub unsafe fn launch(
         &self,
         stream: &Stream,
         variant: Variant,
         groups: u32,
-        parameter: &[u8],
+        parameter: *const u8,
     ) -> Result<()> {
         let (function, threads) = (self.get(variant)?.0, variant.kernel().threads);
-        let mut parameters = [parameter.as_ptr().cast_mut().cast()];
-        let parameters = parameters.as_mut_ptr();
+        let mut parameters = [parameter.cast_mut().cast()];
+        let (parameters, shared) = (parameters.as_mut_ptr(), shared_bytes(variant));
         // SAFETY: the caller's promise. The driver copies the parameter's bytes before it returns.
         stream.queue("launch a kernel", |stream| unsafe {
-            cuLaunchKernel(function, groups, 1, 1, threads, 1, 1, 0, stream, parameters, null_mut())
+            cuLaunchKernel(
+                function,
+                groups,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                stream,
+                parameters,
+                null_mut(),
+            )
         })
     }
 
@@ -62,13 +77,17 @@ impl Kernels {
         let (context, task) = (&self.context, &format!("load the kernel {variant}"));
         // The driver reads a cubin's ELF headers in place.
         let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(&image);
-        // SAFETY: the image is whole, and both calls write their handle.
+        // SAFETY: the image is whole, the first two calls write their handle, and the last takes one.
         unsafe {
             let raw = context.make(task, |out| cuModuleLoadData(out, aligned.as_ptr().cast()))?;
             let mut module =
                 Module { raw: Raw(raw), function: Raw(null_mut()), context: context.clone() };
             module.function.0 =
                 context.make(task, |out| cuModuleGetFunction(out, raw, ENTRY.as_ptr()))?;
+            if let bytes @ 1.. = shared_bytes(variant) as i32 {
+                let most = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                context.call(task, || cuFuncSetAttribute(module.function.0, most, bytes))?;
+            }
             Ok(module)
         }
     }

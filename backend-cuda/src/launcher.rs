@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashaccel_core::foreign::Allocator;
 use hashaccel_core::op::Api;
 use hashaccel_core::{Address, Description, Handle, OpenOptions, Result, Settings, ensure, error};
-use hashaccel_gpu::{Launcher, Limits, Matrices};
+use hashaccel_gpu::{Launcher, Limits, Matrices, OwnForward};
 use hashaccel_shaders::Variant;
 
 use crate::compiler::Compiler;
@@ -51,7 +51,7 @@ impl Cuda {
 
     /// # Safety
     /// The stream is alive.
-    unsafe fn stream(&self, handle: Handle) -> &Stream {
+    pub(crate) unsafe fn stream(&self, handle: Handle) -> &Stream {
         // SAFETY: any other handle than zero came from `adopt`.
         unsafe { (handle as *const Stream).as_ref() }.unwrap_or(&self.default_stream)
     }
@@ -80,6 +80,10 @@ impl Launcher for Cuda {
 
     fn matrices(&self) -> Option<Matrices> {
         (self.context.device.architecture >= 80).then_some(Matrices::Mma)
+    }
+
+    fn own_forward(&self) -> Option<&dyn OwnForward> {
+        self.kernels.compiler.is_for_hopper().then_some(self)
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
@@ -159,7 +163,7 @@ impl Launcher for Cuda {
         parameter: &[u8],
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.kernels.launch(self.stream(stream), variant, groups, parameter) }
+        unsafe { self.kernels.launch(self.stream(stream), variant, groups, parameter.as_ptr()) }
     }
 
     unsafe fn wait(&self, stream: Handle) -> Result<()> {

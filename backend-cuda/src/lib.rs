@@ -11,6 +11,7 @@ mod context;
 mod device;
 mod driver;
 mod error;
+mod hopper;
 mod kernels;
 mod launcher;
 mod memory;
@@ -29,5 +30,6 @@ pub static PLUGIN: PluginTable = plugin_table!(c"cuda", Gpu<launcher::Cuda>);
 pub mod internal {
     pub use crate::compiler::Compiler;
     pub use crate::driver::Version;
+    pub use crate::hopper::HOPPER;
     pub use crate::launcher::Cuda;
 }

@@ -10,9 +10,10 @@ use std::process::{Command, ExitCode};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
-use hashaccel_core::{Result, Settings};
-use hashaccel_cuda::internal::{Compiler, Cuda, Version};
+use hashaccel_core::{DType, Result, Settings};
+use hashaccel_cuda::internal::{Compiler, Cuda, HOPPER, Version};
 use hashaccel_gpu::Launcher;
+use hashaccel_shaders::Variant;
 use launcher::trial;
 use libtest_mimic::Arguments;
 
@@ -44,12 +45,19 @@ fn trials() -> Vec<libtest_mimic::Trial> {
             let name = format!("nvrtc::sm_{architecture}::{}", kernel.name);
             let find = move || Compiler::find(architecture, ANY_DRIVER);
             trials.push(trial(&name, "nvrtc", find, |compiler| {
-                for variant in kernel.variants() {
-                    let output = compiler.compile(&variant.to_string(), &variant.cuda());
-                    let log = output.unwrap_or_else(|error| panic!("{error}")).log;
-                    assert!(log.is_empty(), "{variant} has warnings:\n{log}");
-                }
+                kernel.variants().for_each(|variant| compiles_cleanly(&compiler, variant));
             }));
+        }
+    }
+    // Each takes seconds. These three have every value of every constant, and every form of wgmma's
+    // operands.
+    let usual = [[DType::F16.0, 64, 0], [DType::BF16.0, 128, 0], [DType::F16.0, 256, 1]];
+    let is_soak = std::env::var_os("HASHACCEL_SOAK").is_some();
+    for variant in HOPPER.variants() {
+        let (name, find) = (format!("nvrtc::sm_90a::{variant}"), || Compiler::find(90, ANY_DRIVER));
+        if is_soak || usual.iter().any(|constants| constants == variant.constants()) {
+            trials
+                .push(trial(&name, "nvrtc", find, move |nvrtc| compiles_cleanly(&nvrtc, variant)));
         }
     }
     let unknown_card = || Compiler::find(9999, ANY_DRIVER);
@@ -73,6 +81,13 @@ fn child(task: &str, variable: &str, value: &Path) -> String {
     let output = command.env(CHILD, task).env(variable, value).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// The log also tells if the assembler has made Hopper's products wait for one another.
+fn compiles_cleanly(compiler: &Compiler, variant: Variant) {
+    let output = compiler.compile(&variant.to_string(), &variant.cuda());
+    let log = output.unwrap_or_else(|error| panic!("{error}")).log;
+    assert!(log.is_empty(), "{variant} has warnings:\n{log}");
 }
 
 fn a_kernel_loads(cuda: Cuda) {

@@ -11,6 +11,7 @@ pub mod attention;
 mod declare;
 mod kernel;
 pub mod matrices;
+pub mod own;
 pub mod parts;
 pub mod plan;
 pub mod rows;

@@ -91,6 +91,11 @@ impl Compiler {
         self.nvrtc.compile(name, source, &self.options(), self.target)
     }
 
+    /// Whether it compiles for sm_90a, which adds the instructions that only Hopper has.
+    pub fn is_for_hopper(&self) -> bool {
+        self.target == Target::Cubin(90)
+    }
+
     fn options(&self) -> [String; 2] {
         [format!("--gpu-architecture={}", self.target), "--std=c++17".into()]
     }
@@ -112,6 +117,7 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Cubin(90) => write!(f, "sm_90a"),
             Self::Cubin(architecture) => write!(f, "sm_{architecture}"),
             Self::Ptx(architecture) => write!(f, "compute_{architecture}"),
         }

@@ -82,23 +82,19 @@ template <bool IS_BF16>
 unsigned pack_pair(float low, float high) {
   return simulated::narrow(low, IS_BF16) | simulated::narrow(high, IS_BF16) << 16;
 }
-#define simulated_mma simulated::mma
-inline void simulated_ldmatrix(unsigned* words, const void* row, bool is_transposed) {
-  simulated::ldmatrix(words, shared_address(row), 4, is_transposed);
-}
 inline float exp2_approx(float x) { return x < -126.0f ? 0.0f : __builtin_exp2f(x); }
 
 template <unsigned PENDING>
 void wgmma_wait() {
   wgmma_wait_for(PENDING);
 }
-template <bool IS_BF16, unsigned N>
-void wgmma_from_shared(float (&d)[N], unsigned long long a, unsigned long long b, bool adds) {
-  simulated::wgmma({d, 2 * N, IS_BF16, nullptr, a, b, false, adds});
+template <bool IS_BF16, unsigned COLUMNS>
+void wgmma_from_shared(float* d, unsigned long long a, unsigned long long b, bool adds) {
+  simulated::wgmma({d, COLUMNS, IS_BF16, nullptr, a, b, false, adds});
 }
-template <bool IS_BF16, unsigned N>
-void wgmma_from_registers(float (&d)[N], const unsigned* a, unsigned long long b) {
-  simulated::wgmma({d, 2 * N, IS_BF16, a, 0, b, true, true});
+template <bool IS_BF16, unsigned COLUMNS>
+void wgmma_from_registers(float* d, const unsigned* a, unsigned long long b) {
+  simulated::wgmma({d, COLUMNS, IS_BF16, a, 0, b, true, true});
 }
 
 // These speak to NVIDIA's compiler or to the memory system, neither of which is simulated.

@@ -115,6 +115,8 @@ pub enum Arrangement {
     Packed,
     /// Each in its own way, drawn from this seed: transposed, sliced, reversed, and barely aligned.
     Scattered(u64),
+    /// Likewise, but the rows of Q, K and V stay whole, and a multiple of 8 elements apart.
+    Aligned(u64),
     /// Packed, but for one tensor, whose steps along one axis are spread over `reach` bytes.
     #[expect(missing_docs, reason = "the variant's text covers them")]
     Far { tensor: &'static str, axis: usize, reach: usize },
@@ -151,6 +153,14 @@ impl Layout {
         let mut gaps = [0; 4].map(|_| if random.u8(..3) == 0 { random.usize(1..9) } else { 0 });
         gaps[3] = (wild && random.bool()) as usize;
         Self::new(shape, order, gaps, [0; 4].map(|_| wild && random.u8(..3) == 0))
+    }
+
+    /// Whole rows in any order, with gaps of multiples of 8.
+    pub fn random_rows(shape: [usize; 4], random: &mut Rng) -> Self {
+        let mut order = [0, 1, 2, 3];
+        random.shuffle(&mut order[..3]);
+        let gaps = [0, 1, 2, 3].map(|axis| if axis < 3 { 8 * random.usize(..2) } else { 0 });
+        Self::new(shape, order, gaps, [0, 1, 2, 3].map(|axis| axis < 3 && random.u8(..16) == 0))
     }
 
     /// `order` lists the axes from slowest to fastest, and `gaps` the elements after each step.

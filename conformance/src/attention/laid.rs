@@ -39,7 +39,7 @@ enum Memory {
 impl Layer {
     pub fn new(device: &Device, place: Place, arrangement: Arrangement) -> Self {
         let random = match arrangement {
-            Arrangement::Scattered(seed) => Some(Rng::with_seed(seed)),
+            Arrangement::Scattered(seed) | Arrangement::Aligned(seed) => Some(Rng::with_seed(seed)),
             _ => None,
         };
         Self { device: device.clone(), place, arrangement, random }
@@ -78,7 +78,10 @@ impl Layer {
             Arrangement::Far { tensor, axis, reach } if tensor == name => Some((axis, reach)),
             _ => None,
         };
+        let is_aligned =
+            matches!((self.arrangement, name), (Arrangement::Aligned(_), "q" | "k" | "v"));
         let (layout, shift) = match (&mut self.random, far) {
+            (Some(random), _) if is_aligned => (Layout::random_rows(shape, random), 0),
             (Some(random), _) => (Layout::random(shape, random), dtype.bytes() * random.usize(..4)),
             (None, Some((axis, _))) => (Layout::led_by(shape, axis), 0),
             (None, None) => (Layout::packed(shape), 0),

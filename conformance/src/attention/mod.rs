@@ -16,6 +16,7 @@ mod spoil;
 mod staged;
 mod stored;
 // The cases.
+mod aligned;
 mod backward;
 mod extremes;
 mod far;
@@ -32,11 +33,12 @@ pub use hashaccel_core::DType;
 pub use problem::{Diagonal, MaskParts, Packing, Pages, Problem, Sizes};
 pub use staged::Staged;
 
-pub(crate) const AREAS: [&[crate::Case]; 9] = [
+pub(crate) const AREAS: [&[crate::Case]; 10] = [
     known::CASES,
     plan::CASES,
     forward::CASES,
     extremes::CASES,
+    aligned::CASES,
     serving::CASES,
     merge::CASES,
     backward::CASES,
