@@ -178,7 +178,11 @@ impl Drop for Crew {
     fn drop(&mut self) {
         self.pool.board().closed = true;
         self.pool.posted.notify_all();
-        self.others.drain(..).for_each(|other| _ = other.join());
+        // In a forked child a thread may never get going, if another was starting at the fork and
+        // held one of the standard library's locks. So there they are left to end by themselves.
+        if self.generation == 0 {
+            self.others.drain(..).for_each(|other| _ = other.join());
+        }
     }
 }
 
