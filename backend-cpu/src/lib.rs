@@ -25,7 +25,9 @@ use crate::threads::Threads;
 /// This backend, for the runtime to link or a plugin to export.
 pub static PLUGIN: PluginTable = plugin_table!(c"cpu", Cpu);
 
-struct Cpu {
+/// Public for tests that wrap it. Any release may change it.
+#[doc(hidden)]
+pub struct Cpu {
     isa: Isa,
     threads: Threads,
     allocations: memory::Allocations,

@@ -83,7 +83,8 @@ impl Stream {
 
     /// Makes one driver call that queues work on the stream.
     pub fn queue(&self, task: &str, work: impl FnOnce(CUstream) -> CUresult) -> Result<()> {
-        let work = || self.context.call(task, || work(self.raw.0));
+        let work =
+            || self.context.call(task, || work(self.raw.0)).map_err(hashaccel_gpu::refused_work);
         let Some(Loan { tail, turn }) = &self.loan else { return work() };
         if self.is_captured()? {
             return work();

@@ -31,7 +31,7 @@ pub fn failure(code: vk::Result, task: &str) -> Error {
         Code::ERROR_DEVICE_LOST => {
             (ErrorKind::DeviceFailed, "; the device and its memory are lost, so open it again")
         }
-        _ => (ErrorKind::DeviceFailed, ""),
+        _ => (ErrorKind::DeviceFailed, "; open the device again, or update its driver"),
     };
     Error::new(kind, format!("Vulkan could not {task}: VK_{code:?}{advice}"))
 }

@@ -250,6 +250,12 @@ impl Buffer {
                      memory, which is limited to {} bytes",
                     context.device.memory
                 ),
+                // The allocator keeps only the text of the driver's other two shortages.
+                AllocationError::Internal(text)
+                    if text.contains("OUT_OF_HOST_MEMORY") || text.contains("TOO_MANY_OBJECTS") =>
+                {
+                    error!(OutOfMemory, "cannot allocate {bytes} bytes: {text}")
+                }
                 _ => error!(DeviceFailed, "Vulkan could not allocate {bytes} bytes: {cause}"),
             })?;
         // SAFETY: the allocation meets the buffer's requirements, and is this buffer's alone.

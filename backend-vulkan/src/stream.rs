@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use ash::prelude::VkResult;
 use ash::vk;
 use hashaccel_core::{Error, ErrorKind, Result};
+use hashaccel_gpu::refused_work;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::context::Context;
@@ -76,6 +77,13 @@ impl Queue {
     ///
     /// A submission holds one launch or copy, which keeps it short for the driver's watchdog.
     pub fn submit(&self, record: &dyn Fn(vk::CommandBuffer)) -> Result<Serial> {
+        // A refusal has no effect, and the work in flight may hold the memory that the driver lacks.
+        // On a lost device, the wait fails.
+        self.submit_once(record)
+            .or_else(|_| self.wait(self.submitted()).and_then(|()| self.submit_once(record)))
+    }
+
+    fn submit_once(&self, record: &dyn Fn(vk::CommandBuffer)) -> Result<Serial> {
         let mut recorder = self.recorder.lock();
         let commands = self.idle_buffer(&mut recorder)?;
         let serial = self.submitted() + 1;
@@ -162,7 +170,7 @@ impl Queue {
             Err(error) if error.kind() == ErrorKind::DeviceFailed => {
                 Err(self.lost.get_or_init(|| error).clone())
             }
-            result => self.lost.get().cloned().map_or(result, Err),
+            result => self.lost.get().cloned().map_or(result.map_err(refused_work), Err),
         }
     }
 }

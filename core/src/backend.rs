@@ -41,6 +41,9 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// Operations on one table or plan take effect in the order of their submission, even from
     /// different streams. Ordering other memory between streams is up to the program.
     ///
+    /// An operation that fails with `OutOfMemory` leaves its table or plan as it was. One that stops
+    /// half way fails with `DeviceFailed`.
+    ///
     /// # Safety
     /// The stream and the operation's handles are alive, its addresses span what its fields say, and
     /// it keeps the rules in its documentation. While an operation that changes a table or plan is

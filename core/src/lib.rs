@@ -14,6 +14,8 @@ extern crate std;
 
 mod backend;
 mod bias;
+#[doc(hidden)]
+pub mod elf;
 mod error;
 pub mod foreign;
 mod mask;

@@ -99,7 +99,8 @@ unsafe impl Send for PluginTable {}
 /// Makes the [`PluginTable`] of a [`Backend`], in a crate that has `std`:
 /// `pub static PLUGIN: PluginTable = plugin_table!(c"name", Type);`
 ///
-/// A panic in the backend becomes an error that keeps its text, and closes that device.
+/// A panic in the backend becomes an error that keeps its text, and closes that device. The backend
+/// is then asked only to release what it holds.
 #[macro_export]
 macro_rules! plugin_table {
     ($name:expr, $backend:ty) => {{
@@ -164,19 +165,47 @@ struct Device<B, C> {
     catch: PhantomData<C>,
 }
 
+/// What a backend is called for. It still releases after a panic, or the process would lose the
+/// memory of its tables for good.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Work,
+    Release,
+}
+
+impl Purpose {
+    fn of(code: u32) -> Self {
+        use op::{DestroyPlan, DestroyStream, DestroyTable, Operation, ReleaseBuffer};
+        match code {
+            DestroyPlan::CODE | DestroyStream::CODE | DestroyTable::CODE | ReleaseBuffer::CODE => {
+                Self::Release
+            }
+            _ => Self::Work,
+        }
+    }
+}
+
 impl<B: Backend, C: Catch> Device<B, C> {
     fn caught(work: impl FnOnce() -> Result<()>, on_panic: impl FnOnce()) -> Result<()> {
         C::catch(work).unwrap_or_else(|payload| {
             on_panic();
-            Err(error!(Internal, "the backend panicked: {}", panic_text(&*payload)))
+            let text = panic_text(&*payload);
+            Err(error!(
+                Internal,
+                "the backend panicked: {text}; report it, and open the device again"
+            ))
         })
     }
 
-    unsafe fn with(device: *mut c_void, work: impl FnOnce(&B) -> Result<()>) -> Result<()> {
+    unsafe fn with(
+        device: *mut c_void,
+        purpose: Purpose,
+        work: impl FnOnce(&B) -> Result<()>,
+    ) -> Result<()> {
         // SAFETY: `device` came from `open`, and has not been closed.
         let this = unsafe { &*device.cast::<Self>() };
         ensure!(
-            !this.panicked.load(Relaxed),
+            purpose == Purpose::Release || !this.panicked.load(Relaxed),
             DeviceFailed,
             "the device was closed by an earlier panic in its backend; open it again"
         );
@@ -232,14 +261,14 @@ impl<B: Backend, C: Catch> Device<B, C> {
         // SAFETY: `device` is open, and the other pointers are writable.
         unsafe {
             let allocate = |backend: &B| backend.allocate(bytes).map(|at| address.write(at));
-            status(Self::with(device, allocate), text)
+            status(Self::with(device, Purpose::Work, allocate), text)
         }
     }
 
     unsafe extern "C" fn free(device: *mut c_void, address: Address) {
         // SAFETY: the caller keeps the rules of `Backend::free`.
         let _ = unsafe {
-            Self::with(device, |backend| {
+            Self::with(device, Purpose::Release, |backend| {
                 backend.free(address);
                 Ok(())
             })
@@ -257,7 +286,7 @@ impl<B: Backend, C: Catch> Device<B, C> {
         unsafe {
             let submit =
                 |backend: &B| op::dispatch(code, op.cast(), &mut |op| backend.submit(stream, op));
-            status(Self::with(device, submit), text)
+            status(Self::with(device, Purpose::of(code), submit), text)
         }
     }
 
@@ -271,7 +300,7 @@ impl<B: Backend, C: Catch> Device<B, C> {
 
     unsafe extern "C" fn wait(device: *mut c_void, stream: Handle, text: *mut Message) -> i32 {
         // SAFETY: the caller keeps the rules of `Backend::wait`.
-        unsafe { status(Self::with(device, |backend| backend.wait(stream)), text) }
+        unsafe { status(Self::with(device, Purpose::Work, |backend| backend.wait(stream)), text) }
     }
 }
 

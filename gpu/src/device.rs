@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use hashaccel_core::{Address, Handle, Result};
+use hashaccel_core::{Address, Error, ErrorKind, Handle, Result, ensure, error};
 
-use crate::sizes::Sizes;
+use crate::sizes::{Preset, Sizes};
 use crate::stream::Stream;
 use crate::{Launcher, Limits, Speed};
 
@@ -20,10 +20,10 @@ pub struct Device {
 }
 
 impl Device {
-    /// Without `sizes`, it takes those for its speed.
-    pub fn new(launcher: Box<dyn Launcher>, sizes: Option<Sizes>) -> Result<Arc<Self>> {
+    /// Without a preset, it takes the sizes for its speed.
+    pub fn new(launcher: Box<dyn Launcher>, preset: Option<Preset>) -> Result<Arc<Self>> {
         let limits = launcher.limits();
-        let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
+        let sizes = Sizes::preset(preset.unwrap_or(Preset::Like(limits.speed)), limits.speed);
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
         let mut device = Self { launcher, limits, sizes, alarm: 0, retired };
@@ -41,11 +41,30 @@ impl Device {
     /// At least `bytes`, with any contents.
     pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
-        Ok(Arc::new(Memory {
-            address: self.launcher.allocate(bytes)?,
-            bytes,
-            device: self.clone(),
-        }))
+        Ok(Arc::new(Memory { address: self.allocate_raw(bytes)?, bytes, device: self.clone() }))
+    }
+
+    /// As [`Launcher::allocate`], within the device's sizes.
+    pub fn allocate_raw(&self, bytes: u64) -> Result<Address> {
+        let limit = self.sizes.largest_allocation;
+        ensure!(
+            bytes <= limit,
+            OutOfMemory,
+            "cannot allocate {bytes} bytes: with this setting of `limits`, the limit for one \
+             allocation is {limit} bytes"
+        );
+        self.launcher.allocate(bytes)
+    }
+}
+
+/// The error for a driver's failure to take or wait for work. A shortage of memory there can stop an
+/// operation half way, which `OutOfMemory` would deny.
+pub fn refused_work(cause: Error) -> Error {
+    match cause.kind() {
+        ErrorKind::OutOfMemory => {
+            error!(DeviceFailed, "{cause}; the device is not lost, so free some memory and go on")
+        }
+        _ => cause,
     }
 }
 

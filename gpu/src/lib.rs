@@ -23,6 +23,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub use compiled::Compiled;
+pub use device::refused_work;
 use hashaccel_core::op::Op;
 use hashaccel_core::{Address, Backend, Description, Handle, OpenOptions, Result, Settings, Text};
 pub use launcher::{Launcher, Limits, Speed};
@@ -71,7 +72,7 @@ impl<L: Launcher> Backend for Gpu<L> {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
-        self.default_stream.device.launcher.allocate(bytes)
+        self.default_stream.device.allocate_raw(bytes)
     }
 
     unsafe fn free(&self, address: Address) {

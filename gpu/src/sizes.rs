@@ -27,6 +27,17 @@ pub struct Sizes {
     pub surveyed_rows: u32,
     /// The most work of one launch of attention, in tiles times features: 8,192 FLOP each.
     pub attention_work: u64,
+    /// The most bytes of one allocation, where that is to be under the device's own limit.
+    pub largest_allocation: u64,
+}
+
+/// A value of the setting `limits`.
+#[derive(Clone, Copy, Debug)]
+pub enum Preset {
+    Small,
+    /// The device's own sizes, held to the least that Vulkan lets a driver offer.
+    Floor,
+    Like(Speed),
 }
 
 const MOST_CHUNK_ROWS: u32 = 1 << 22;
@@ -44,6 +55,7 @@ impl Sizes {
         runs: 3,
         surveyed_rows: 64,
         attention_work: 16_000,
+        largest_allocation: u64::MAX,
     };
 
     pub fn of(speed: Speed) -> Self {
@@ -68,19 +80,32 @@ impl Sizes {
             runs,
             surveyed_rows: if speed == Speed::Software { 1 << 11 } else { 1 << 16 },
             attention_work,
+            largest_allocation: u64::MAX,
         }
     }
 
-    /// Those that a value of the setting `limits` asks for.
-    pub fn named(name: &str) -> Result<Self> {
+    /// Those of a preset, on a device of this speed.
+    pub fn preset(preset: Preset, speed: Speed) -> Self {
+        match preset {
+            Preset::Small => Self::SMALL,
+            Preset::Floor => {
+                Self { groups: 65_535, largest_allocation: 1 << 30, ..Self::of(speed) }
+            }
+            Preset::Like(speed) => Self::of(speed),
+        }
+    }
+
+    /// What a value of the setting `limits` asks for.
+    pub fn named(name: &str) -> Result<Preset> {
         match name {
-            "small" => Ok(Self::SMALL),
-            "integrated" => Ok(Self::of(Speed::Integrated)),
-            "discrete" => Ok(Self::of(Speed::Discrete)),
-            "large" => Ok(Self::of(Speed::Large)),
+            "small" => Ok(Preset::Small),
+            "floor" => Ok(Preset::Floor),
+            "integrated" => Ok(Preset::Like(Speed::Integrated)),
+            "discrete" => Ok(Preset::Like(Speed::Discrete)),
+            "large" => Ok(Preset::Like(Speed::Large)),
             _ => Err(error!(
                 InvalidArgument,
-                "`limits` is `{name}`; it may be `small`, `integrated`, `discrete` or `large`"
+                "`limits` is `{name}`; it may be `small`, `floor`, `integrated`, `discrete` or `large`"
             )),
         }
     }

@@ -106,6 +106,57 @@ mod tests {
     }
 
     #[test]
+    fn writers_of_one_key_never_show_a_reader_part_of_a_file() {
+        let ((_root, cache), image) = (cache(), vec![7; 100_000]);
+        cache.put("key", &image);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    for _ in 0..20 {
+                        cache.put("key", &image);
+                        assert!(cache.get("key").as_ref() == Some(&image));
+                    }
+                });
+            }
+        });
+        assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_read_only_folder_still_gives_what_it_has() {
+        use std::os::unix::fs::PermissionsExt;
+
+        let (root, cache) = cache();
+        cache.put("old", b"image");
+        let allow = |path: &std::path::Path, mode| {
+            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        };
+        cache.folder.ancestors().take(4).for_each(|folder| allow(folder, 0o555));
+        allow(&cache.path("old"), 0o444);
+        let as_another_user = || {
+            // SAFETY: it has no requirements. Permissions do not bind root, so this thread gives
+            // that up; for anyone else the call does nothing.
+            unsafe { libc::setfsuid(65534) };
+            cache.put("new", b"image");
+            [cache.get("old"), cache.get("new")]
+        };
+        let found = std::thread::scope(|scope| scope.spawn(as_another_user).join().unwrap());
+        cache.folder.ancestors().take(4).for_each(|folder| allow(folder, 0o700));
+        assert_eq!(found, [Some(b"image".to_vec()), None]);
+        root.close().unwrap();
+    }
+
+    #[test]
+    fn a_folder_in_place_of_a_file_is_a_miss() {
+        let (_root, cache) = cache();
+        fs::create_dir_all(cache.path("key")).unwrap();
+        cache.put("key", b"image");
+        assert_eq!(cache.get("key"), None);
+        assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 1);
+    }
+
+    #[test]
     fn a_folder_that_cannot_be_made_is_a_miss() {
         let (root, cache) = cache();
         fs::write(root.path().join("not"), "a file").unwrap();

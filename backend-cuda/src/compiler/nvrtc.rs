@@ -1,10 +1,12 @@
 //! One copy of NVRTC. cudarc cannot be told which file to load, so its functions are bound here.
 
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
-use hashaccel_core::{Result, ensure, error};
+use hashaccel_core::{Result, elf, ensure, error};
 use libloading::Library;
 
 use super::{Output, Target};
@@ -165,6 +167,10 @@ fn file_of(_: *const c_void) -> Option<PathBuf> {
 }
 
 fn open(file: &Path) -> Result<&'static Library, String> {
+    // A bare name is the system loader's to find.
+    if file.is_absolute() && file.is_file() && is_cut_short(file).unwrap_or(false) {
+        return Err(format!("{} is cut short; install it again", file.display()));
+    }
     // SAFETY: the file is NVIDIA's, or the one that the user named.
     match unsafe { Library::new(file) } {
         Ok(library) => Ok(Box::leak(Box::new(library))),
@@ -172,9 +178,27 @@ fn open(file: &Path) -> Result<&'static Library, String> {
     }
 }
 
+fn is_cut_short(library: &Path) -> io::Result<bool> {
+    let (file, mut start) = (File::open(library)?, Vec::new());
+    (&file).take(elf::START_BYTES).read_to_end(&mut start)?;
+    Ok(elf::is_cut_short(&start, file.metadata()?.len()))
+}
+
 /// # Safety
 /// `F` is the function's type.
 unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F, String> {
     // SAFETY: the caller's promise. The library is never unloaded, so the function may be copied.
     unsafe { library.get(name) }.map(|function| *function).map_err(|_| format!("it lacks {name}"))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn a_library_that_is_cut_short_is_not_loaded() {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let libc = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();
+        let cut = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&cut, &std::fs::read(libc).unwrap()[..20_000]).unwrap();
+        assert!(super::Nvrtc::load(cut.path()).err().unwrap().ends_with("install it again"));
+    }
 }

@@ -231,7 +231,9 @@ impl<'a> Compiling<'a> {
             let result = unsafe { plan.memory.build(stream, built.shape, mask, faults) };
             plan.built = match &result {
                 Ok(()) => Some(built),
-                Err(error) => before.filter(|_| error.kind() == ErrorKind::InvalidArgument),
+                Err(error) => before.filter(|_| {
+                    matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::OutOfMemory)
+                }),
             };
             result
         })

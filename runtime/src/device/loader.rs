@@ -3,12 +3,11 @@
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::Read;
-use std::ops::Range;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use hashaccel_core::plugin::{ABI_VERSION, ENTRY_SYMBOL, Entry, PluginTable};
-use hashaccel_core::{Result, ensure, error};
+use hashaccel_core::{Result, elf, ensure, error};
 
 use super::driver::Plugin;
 
@@ -39,8 +38,13 @@ pub fn load(name: &str, folders: &[PathBuf]) -> Result<Plugin> {
             searched.join(", ")
         ));
     };
-    let table = open(&path, name)
-        .map_err(|cause| error!(Unavailable, "the plugin {} {cause}", path.display()))?;
+    let table = open(&path, name).map_err(|cause| {
+        error!(
+            Unavailable,
+            "the plugin {} {cause}; install this release's in its place, and restart",
+            path.display()
+        )
+    })?;
     Ok(Plugin { table, path: Some(path) })
 }
 
@@ -48,7 +52,9 @@ fn open(path: &Path, name: &str) -> Result<&'static PluginTable> {
     let explain = |cause: libloading::Error| {
         std::error::Error::source(&cause).map_or_else(|| cause.to_string(), ToString::to_string)
     };
-    ensure!(!is_cut_short(path), Unavailable, "is cut short; install it again");
+    // Opening a pipe could block.
+    ensure!(path.is_file(), Unavailable, "is not a regular file");
+    ensure!(!is_cut_short(path).unwrap_or(false), Unavailable, "is cut short");
     // SAFETY: a plugin is code that the user installed to be run.
     let library = unsafe { libloading::Library::new(path) }
         .map_err(|cause| error!(Unavailable, "does not load: {}", explain(cause)))?;
@@ -67,7 +73,7 @@ fn open(path: &Path, name: &str) -> Result<&'static PluginTable> {
         version == ABI_VERSION && size >= size_of::<PluginTable>() as u64,
         Unavailable,
         "has ABI version {version} and a table of {size} bytes, where version {ABI_VERSION} and {} \
-         bytes are needed; install the plugin of this release",
+         bytes are needed",
         size_of::<PluginTable>()
     );
     const POINTERS: usize = (size_of::<PluginTable>() - 16) / size_of::<usize>();
@@ -80,19 +86,10 @@ fn open(path: &Path, name: &str) -> Result<&'static PluginTable> {
     Ok(table)
 }
 
-/// Whether a 64-bit ELF file ends before its section headers, which come last. The dynamic loader
-/// does not check, and the process would die on touching a page that the file lacks.
-fn is_cut_short(path: &Path) -> bool {
-    let mut header = [0; 64];
-    let length = File::open(path).and_then(|mut file| {
-        file.read_exact(&mut header)?;
-        Ok(file.metadata()?.len())
-    });
-    let field =
-        |at: Range<usize>| header[at].iter().rfold(0, |word, &byte| word << 8 | byte as u64);
-    let (start, size, count) = (field(0x28..0x30), field(0x3a..0x3c), field(0x3c..0x3e));
-    header.starts_with(b"\x7fELF\x02\x01")
-        && length.is_ok_and(|length| length < start.saturating_add(size * count))
+fn is_cut_short(path: &Path) -> io::Result<bool> {
+    let (file, mut start) = (File::open(path)?, Vec::new());
+    (&file).take(elf::START_BYTES).read_to_end(&mut start)?;
+    Ok(elf::is_cut_short(&start, file.metadata()?.len()))
 }
 
 /// The folder of the file that holds this code: `libhashaccel.so`, or the program.

@@ -4,6 +4,7 @@ use hashaccel_core::op::{self, MAX_WIDTH, TableKind};
 use hashaccel_core::{Address, DType, Result, ensure};
 
 use super::batch::{Batch, I32_IDS, Nulls, PackedKeys};
+use super::change::Change;
 use super::raw::Bound;
 use super::{RawKeys, RawTable, Schema};
 use crate::array::RawArray;
@@ -88,7 +89,8 @@ impl RawTable {
             won: batch.flags("won", options.won)?,
             ..Default::default()
         };
-        batch.run_with_faults(|faults| {
+        let change = Change::default();
+        change.finished(batch.run_with_faults(|faults| {
             let mut bound = self.bound.write();
             if id_type == DType::I32 && bound.after(rows) > I32_IDS {
                 bound.ids = self.count_export(stream)?;
@@ -96,8 +98,8 @@ impl RawTable {
             }
             bound.ids = bound.after(rows);
             // SAFETY: the table is locked, and the arrays were checked against the rows.
-            unsafe { stream.submit(op::Insert { faults, ..insert }) }.map(drop)
-        })
+            change.submitted(unsafe { stream.submit(op::Insert { faults, ..insert }) })
+        }))
     }
 
     /// # Safety
@@ -148,12 +150,13 @@ impl RawTable {
             erased: batch.flags("erased", options.erased)?,
             ..Default::default()
         };
-        batch.run(|| {
+        let change = Change::default();
+        change.finished(batch.run(|| {
             let bound = self.bound.write();
             self.check_ids_fit(stream, &bound, id_type)?;
             // SAFETY: the table is locked, and the arrays were checked against the rows.
-            unsafe { stream.submit(erase) }.map(drop)
-        })
+            change.submitted(unsafe { stream.submit(erase) })
+        }))
     }
 
     /// Starts a call on keys that must pack to the table's width.

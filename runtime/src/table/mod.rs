@@ -2,6 +2,7 @@
 
 mod batch;
 mod calls;
+mod change;
 mod export;
 mod group;
 mod join;

@@ -8,6 +8,7 @@ use hashaccel_core::{DType, Handle, Result, ensure, error};
 use parking_lot::RwLock;
 
 use super::batch::{check_width, padded};
+use super::change::interrupted;
 use crate::array::zeroed_vec;
 use crate::call::check_device;
 use crate::{Stream, TableOptions};
@@ -204,7 +205,8 @@ impl RawTable {
     pub fn clear(&self, stream: Option<&Stream>) -> Result<()> {
         let (stream, mut bound) = (self.on(stream)?, self.bound.write());
         // SAFETY: the table is alive, and locked.
-        unsafe { stream.submit(op::Clear { table: self.handle, ..Default::default() })? };
+        unsafe { stream.submit(op::Clear { table: self.handle, ..Default::default() }) }
+            .map_err(|cause| interrupted(cause, "clear the table again before any other use"))?;
         if !stream.is_recording()? {
             bound.ids = 0;
         }
