@@ -1,4 +1,4 @@
-//! The CPU backend, watched: its allocations are counted and refused, and its operations changed.
+//! The CPU backend, watched: its allocations are counted, and its operations changed.
 //!
 //! It has one thread, the test's own, so tests do not see each other.
 
@@ -6,22 +6,17 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
-use hashaccel::{Device, ErrorKind};
+use hashaccel::Device;
 use hashaccel_core::op::{CountExport, Download, Operation, TableStatus};
 use hashaccel_core::plugin::{Message, Open, PluginTable};
-use hashaccel_core::{Address, Description, DeviceClass, Handle};
+use hashaccel_core::{Description, DeviceClass, Handle};
 use hashaccel_cpu::PLUGIN as CPU;
-
-/// A smaller allocation on the host is never refused, since Rust's own would abort.
-const LARGE: usize = 4096;
 
 type Tamper = Box<dyn FnMut(u32, *mut c_void)>;
 
 thread_local! {
     static ALLOCATIONS: Cell<u32> = const { Cell::new(0) };
     static WAITS: Cell<u32> = const { Cell::new(0) };
-    /// The large or device allocations that may still succeed. Below zero, some were refused.
-    static ALLOWANCE: Cell<i64> = const { Cell::new(i64::MAX) };
     static CLASS: Cell<DeviceClass> = const { Cell::new(DeviceClass::CPU) };
     static TAMPER: RefCell<Option<Tamper>> = const { RefCell::new(None) };
 }
@@ -29,7 +24,7 @@ thread_local! {
 /// The device. As a GPU, the runtime carries host arrays to it and back.
 pub fn device(class: DeviceClass) -> Device {
     CLASS.set(class);
-    let table = Box::leak(Box::new(PluginTable { open, allocate, submit, wait, ..CPU }));
+    let table = Box::leak(Box::new(PluginTable { open, submit, wait, ..CPU }));
     // SAFETY: it is the CPU backend, and no test's change makes an operation reach further.
     unsafe { crate::common::plugins().with_linked("cpu", table) }.open("cpu/threads=1").unwrap()
 }
@@ -39,12 +34,6 @@ pub fn allocations_and_waits(work: impl FnOnce()) -> (u32, u32) {
     let before = (ALLOCATIONS.get(), WAITS.get());
     work();
     (ALLOCATIONS.get() - before.0, WAITS.get() - before.1)
-}
-
-/// Runs `work` with memory that runs out after so many allocations, and says whether it did.
-pub fn with_allowance<T>(allocations: i64, work: impl FnOnce() -> T) -> (T, bool) {
-    ALLOWANCE.set(allocations);
-    (work(), ALLOWANCE.replace(i64::MAX) < 0)
 }
 
 /// Runs `work`, with `change` made to every operation of one kind before the backend sees it.
@@ -60,10 +49,6 @@ pub fn tampering<O: Operation, T>(change: fn(&mut O), work: impl FnOnce() -> T) 
     result
 }
 
-fn is_refused() -> bool {
-    ALLOWANCE.replace(ALLOWANCE.get() - 1) <= 0
-}
-
 unsafe extern "C" fn open(
     options: *const Open,
     device: *mut *mut c_void,
@@ -75,22 +60,6 @@ unsafe extern "C" fn open(
         let code = (CPU.open)(options, device, description, text);
         (*description).class = CLASS.get();
         code
-    }
-}
-
-unsafe extern "C" fn allocate(
-    device: *mut c_void,
-    bytes: u64,
-    address: *mut Address,
-    text: *mut Message,
-) -> i32 {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if is_refused() {
-            text.write(Message::new("the test refuses it"));
-            return ErrorKind::OutOfMemory as i32;
-        }
-        (CPU.allocate)(device, bytes, address, text)
     }
 }
 
@@ -119,15 +88,12 @@ struct Watched;
 #[global_allocator]
 static ALLOCATOR: Watched = Watched;
 
-// SAFETY: the system's allocator does the work, and null means failure.
+// SAFETY: the system's allocator does the work.
 unsafe impl GlobalAlloc for Watched {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get().wrapping_add(1));
-        match layout.size() >= LARGE && is_refused() {
-            true => std::ptr::null_mut(),
-            // SAFETY: the caller's promise.
-            false => unsafe { System.alloc(layout) },
-        }
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {

@@ -1,0 +1,93 @@
+//! Makes everything fail in turn: allocations, submissions, devices and plugins.
+//!
+//! The slower benches try a seeded sample of each operation's steps. With `HASHACCEL_SOAK` set, they
+//! try them all.
+
+/// Lists functions with their names.
+macro_rules! named {
+    ($($test:ident),* $(,)?) => { &[$((stringify!($test), $test)),*] };
+}
+
+mod attention;
+#[path = "../common/mod.rs"]
+mod common;
+mod driver;
+mod operation;
+mod plugins;
+mod tables;
+mod trap;
+mod turns;
+mod vulkan;
+mod wrapped;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use hashaccel::{ErrorKind, Result, Stream};
+use hashaccel_conformance::{Outcome, Stop, require, required};
+use libtest_mimic::Arguments;
+
+use crate::turns::{Bench, Failure, fail_in_turn};
+
+const ALL: usize = usize::MAX;
+
+const CPU: Bench =
+    Bench { name: "cpu", open: || on("cpu/threads=1"), held: trap::host_bytes, rows: 6000 };
+const STAGED: Bench = Bench { name: "staged", open: || on("staged/threads=1"), ..CPU };
+/// Enough rows to wake the threads.
+const THREADS: Bench = Bench { name: "threads", open: || on("cpu/threads=3"), rows: 72_000, ..CPU };
+
+/// Each failure, where it is tried, and in how many turns of each operation unless all are asked for.
+const PLAN: [(Failure, Bench, usize); 8] = [
+    (Failure::Shortage, CPU, ALL),
+    (Failure::Shortage, STAGED, ALL),
+    (Failure::Shortage, THREADS, 2),
+    (Failure::Shortage, vulkan::BENCH, 2),
+    (Failure::RefusedSubmission, vulkan::BENCH, 2),
+    (Failure::FailedWait, vulkan::BENCH, 0),
+    (Failure::Loss, STAGED, 4),
+    (Failure::Panic, STAGED, 4),
+];
+
+fn main() -> ExitCode {
+    let is_soak = std::env::var_os("HASHACCEL_SOAK").is_some();
+    let (operations, mut trials) = (Arc::new(operation::all()), Vec::new());
+    for (failure, bench, sample) in PLAN {
+        let sample = if is_soak { ALL } else { sample };
+        for (number, operation) in operations.iter().enumerate().filter(|_| sample > 0) {
+            let (name, operations) =
+                (format!("{}::{failure:?}::{}", bench.name, operation.name), operations.clone());
+            trials.push(common::trial(name, move || {
+                is_present(bench)?;
+                let operation = &operations[number];
+                let failures = fail_in_turn(bench, operation, failure, sample);
+                // Some calls need no memory, but these do. A sample may meet only slower paths.
+                let must_fail = sample == ALL && operation.name.ends_with("insert");
+                require!(failures > 0 || !must_fail, "no call failed, so the trap does not work");
+                Ok(())
+            }));
+        }
+    }
+    for (area, bench, tests) in
+        [("plugins", CPU, plugins::TESTS), ("vulkan", vulkan::BENCH, vulkan::TESTS)]
+    {
+        trials.extend(tests.iter().map(|&(name, test)| {
+            common::trial(format!("{area}::{name}"), move || is_present(bench).map(|()| test()))
+        }));
+    }
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
+
+/// A new device, since each attempt closes its own.
+fn on(name: &str) -> Result<Stream> {
+    Stream::new(&wrapped::open(name)?)
+}
+
+fn is_present(bench: Bench) -> Outcome {
+    let is_required = required().iter().any(|word| word == bench.name);
+    (bench.open)().map(drop).map_err(|reason| match reason.kind() {
+        ErrorKind::Unavailable if !is_required => Stop::Skipped(reason.to_string()),
+        _ => reason.into(),
+    })
+}

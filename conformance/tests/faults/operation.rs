@@ -1,0 +1,79 @@
+//! A call with all that it needs, in the one form that every test takes.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+
+use hashaccel::{Result, Stream};
+
+/// What a table holds for each key's number, or what any other subject holds at each position.
+pub type Entries = BTreeMap<u32, u64>;
+
+pub struct Operation {
+    pub name: String,
+    /// Whether a call that is stopped half way may have changed some entries.
+    pub has_entries: bool,
+    pub start: Box<Start>,
+}
+
+/// Makes the subject of a call on about so many rows.
+type Start = dyn Fn(&Stream, u32) -> Box<dyn Subject> + Send + Sync;
+
+pub trait Subject {
+    fn call(&mut self) -> Result<Box<dyn Answer>>;
+    fn entries(&self) -> Entries;
+}
+
+pub trait Answer: Any {
+    fn equals(&self, other: &dyn Answer) -> bool;
+}
+
+impl<T: PartialEq + Any> Answer for T {
+    fn equals(&self, other: &dyn Answer) -> bool {
+        (other as &dyn Any).downcast_ref() == Some(self)
+    }
+}
+
+struct Bound<T, A> {
+    stream: Stream,
+    thing: T,
+    call: fn(&Stream, &mut T) -> Result<A>,
+    entries: fn(&Stream, &T) -> Entries,
+}
+
+impl<T, A: Answer> Subject for Bound<T, A> {
+    fn call(&mut self) -> Result<Box<dyn Answer>> {
+        Ok(Box::new((self.call)(&self.stream, &mut self.thing)?))
+    }
+
+    fn entries(&self) -> Entries {
+        (self.entries)(&self.stream, &self.thing)
+    }
+}
+
+impl Operation {
+    /// A call on something that holds entries. It may allocate only through the library.
+    pub fn on<T: 'static, A: Answer>(
+        name: impl Into<String>,
+        make: impl Fn(&Stream, u32) -> T + Send + Sync + 'static,
+        entries: fn(&Stream, &T) -> Entries,
+        call: fn(&Stream, &mut T) -> Result<A>,
+    ) -> Self {
+        let start = move |stream: &Stream, rows| -> Box<dyn Subject> {
+            Box::new(Bound { stream: stream.clone(), thing: make(stream, rows), call, entries })
+        };
+        Self { name: name.into(), has_entries: true, start: Box::new(start) }
+    }
+
+    /// A call that only gives an answer.
+    pub fn asking<T: 'static, A: Answer>(
+        name: &str,
+        make: impl Fn(&Stream, u32) -> T + Send + Sync + 'static,
+        call: fn(&Stream, &mut T) -> Result<A>,
+    ) -> Self {
+        Self { has_entries: false, ..Self::on(name, make, |_, _| Entries::new(), call) }
+    }
+}
+
+pub fn all() -> Vec<Operation> {
+    [crate::tables::operations(), crate::attention::operations()].into_iter().flatten().collect()
+}
