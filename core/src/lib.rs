@@ -19,6 +19,8 @@ pub mod elf;
 mod error;
 pub mod foreign;
 mod mask;
+#[doc(hidden)]
+pub mod meter;
 pub mod op;
 #[doc(hidden)]
 pub mod plan;

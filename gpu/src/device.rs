@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use hashaccel_core::meter::Charge;
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result, ensure, error};
 
 use crate::sizes::{Preset, Sizes};
 use crate::stream::Stream;
+use crate::table::Partitioning;
 use crate::{Launcher, Limits, Speed};
 
 pub struct Device {
     pub launcher: Box<dyn Launcher>,
     pub limits: Limits,
     pub sizes: Sizes,
+    pub partitioning: Partitioning,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
     pub alarm: Address,
@@ -21,12 +24,16 @@ pub struct Device {
 
 impl Device {
     /// Without a preset, it takes the sizes for its speed.
-    pub fn new(launcher: Box<dyn Launcher>, preset: Option<Preset>) -> Result<Arc<Self>> {
+    pub fn new(
+        launcher: Box<dyn Launcher>,
+        preset: Option<Preset>,
+        partitioning: Partitioning,
+    ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = Sizes::preset(preset.unwrap_or(Preset::Like(limits.speed)), limits.speed);
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
-        let mut device = Self { launcher, limits, sizes, alarm: 0, retired };
+        let mut device = Self { launcher, limits, sizes, partitioning, alarm: 0, retired };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.
@@ -40,8 +47,18 @@ impl Device {
 
     /// At least `bytes`, with any contents.
     pub fn allocate(self: &Arc<Self>, bytes: u64) -> Result<Arc<Memory>> {
+        self.allocate_with(bytes, None)
+    }
+
+    /// The same for scratch, which counts for as long as it lives.
+    pub fn allocate_with(
+        self: &Arc<Self>,
+        bytes: u64,
+        charge: Option<Charge>,
+    ) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
-        Ok(Arc::new(Memory { address: self.allocate_raw(bytes)?, bytes, device: self.clone() }))
+        let address = self.allocate_raw(bytes)?;
+        Ok(Arc::new(Memory { address, bytes, device: self.clone(), _charge: charge }))
     }
 
     /// As [`Launcher::allocate`], within the device's sizes.
@@ -85,6 +102,7 @@ pub struct Memory {
     pub address: Address,
     pub bytes: u64,
     device: Arc<Device>,
+    _charge: Option<Charge>,
 }
 
 impl Memory {

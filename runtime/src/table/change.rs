@@ -4,6 +4,9 @@ use std::cell::Cell;
 
 use hashaccel_core::{Error, ErrorKind, Result, error};
 
+/// What comes between a cause and the table's state.
+const LEAD: &str = ". If the device still works, ";
+
 /// One call that changes a table.
 #[derive(Default)]
 pub struct Change {
@@ -22,11 +25,12 @@ impl Change {
     /// failure after the change is never of that kind.
     pub fn finished(&self, result: Result<()>) -> Result<()> {
         result.map_err(|cause| match cause.kind() {
-            ErrorKind::OutOfMemory | ErrorKind::DeviceFailed if self.is_submitted.get() => error!(
-                DeviceFailed,
-                "{cause}. If the device still works, the whole batch was applied, but its outputs \
-                 are incomplete"
-            ),
+            ErrorKind::OutOfMemory | ErrorKind::DeviceFailed if self.is_submitted.get() => {
+                error!(
+                    DeviceFailed,
+                    "{cause}{LEAD}the whole batch was applied, but its outputs are incomplete"
+                )
+            }
             _ => cause,
         })
     }
@@ -36,8 +40,13 @@ impl Change {
 pub fn interrupted(cause: Error, state: &str) -> Error {
     match cause.kind() {
         ErrorKind::DeviceFailed => {
-            error!(DeviceFailed, "{cause}. If the device still works, {state}")
+            error!(DeviceFailed, "{cause}{LEAD}{state}")
         }
         _ => cause,
     }
+}
+
+/// The message without the state, for a table that the caller never gets.
+pub fn cause_alone(error: &Error) -> &str {
+    error.message().split_once(LEAD).map_or(error.message(), |(cause, _)| cause)
 }

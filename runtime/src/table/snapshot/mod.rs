@@ -214,5 +214,6 @@ fn describe(schema: Schema) -> String {
 }
 
 fn naming(verb: &str, path: &Path, cause: Error) -> Error {
-    Error::new(cause.kind(), format!("could not {verb} {}: {cause}", path.display()))
+    let why = super::change::cause_alone(&cause);
+    Error::new(cause.kind(), format!("could not {verb} {}: {why}", path.display()))
 }
