@@ -34,27 +34,31 @@ const ALL: usize = usize::MAX;
 const CPU: Bench =
     Bench { name: "cpu", open: || on("cpu/threads=1"), held: trap::host_bytes, rows: 6000 };
 const STAGED: Bench = Bench { name: "staged", open: || on("staged/threads=1"), ..CPU };
+const SORTED: Bench = Bench { name: "sorted", open: || on("cpu/threads=1/sort=always"), ..CPU };
 /// Enough rows to wake the threads.
 const THREADS: Bench = Bench { name: "threads", open: || on("cpu/threads=3"), rows: 72_000, ..CPU };
 
 /// Each failure, where it is tried, and in how many turns of each operation unless all are asked for.
-const PLAN: [(Failure, Bench, usize); 8] = [
+const PLAN: [(Failure, Bench, usize); 11] = [
     (Failure::Shortage, CPU, ALL),
     (Failure::Shortage, STAGED, ALL),
+    (Failure::Shortage, SORTED, 2),
     (Failure::Shortage, THREADS, 2),
     (Failure::Shortage, vulkan::BENCH, 2),
     (Failure::RefusedSubmission, vulkan::BENCH, 2),
     (Failure::FailedWait, vulkan::BENCH, 0),
+    (Failure::Shortage, vulkan::PARTITIONED, 0),
+    (Failure::RefusedSubmission, vulkan::PARTITIONED, 0),
     (Failure::Loss, STAGED, 4),
     (Failure::Panic, STAGED, 4),
 ];
 
 fn main() -> ExitCode {
-    let is_soak = std::env::var_os("HASHACCEL_SOAK").is_some();
     let (operations, mut trials) = (Arc::new(operation::all()), Vec::new());
     for (failure, bench, sample) in PLAN {
-        let sample = if is_soak { ALL } else { sample };
-        for (number, operation) in operations.iter().enumerate().filter(|_| sample > 0) {
+        let sample = if operation::is_soak() { ALL } else { sample };
+        let runs = |operation| sample == ALL || sample > 0 && operation::is_sampled(operation);
+        for (number, operation) in operations.iter().enumerate().filter(|(_, it)| runs(it)) {
             let (name, operations) =
                 (format!("{}::{failure:?}::{}", bench.name, operation.name), operations.clone());
             trials.push(common::trial(name, move || {

@@ -74,6 +74,15 @@ impl Operation {
     }
 }
 
+pub fn is_soak() -> bool {
+    std::env::var_os("HASHACCEL_SOAK").is_some()
+}
+
+/// Whether the slower benches run it. They leave shapes that are much like others to the soak.
+pub fn is_sampled(operation: &Operation) -> bool {
+    is_soak() || !["index_8", "map_7"].iter().any(|shape| operation.name.starts_with(shape))
+}
+
 pub fn all() -> Vec<Operation> {
     [crate::tables::operations(), crate::attention::operations()].into_iter().flatten().collect()
 }

@@ -1,6 +1,6 @@
 //! What only Vulkan's driver can show: its own shortages, a lost device, and the size of submissions.
 
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::SeqCst;
 
 use hashaccel::*;
@@ -12,12 +12,22 @@ use crate::tables::keys;
 use crate::trap::{Point, Trap};
 use crate::turns::Bench;
 
-/// Its device stays open, to keep its kernels.
+// These stay open, to keep their kernels.
+static SMALL: LazyLock<Result<Device>> = LazyLock::new(|| driver::open("vulkan/limits=small"));
+static IN_PARTS: LazyLock<Result<Device>> =
+    LazyLock::new(|| driver::open("vulkan/limits=small/partition=always"));
+
 pub const BENCH: Bench = Bench {
     name: "vulkan",
-    open: || Stream::new(shared()?),
-    held: || shared().and_then(Device::wait).map(|()| driver::buffers(Point::Memory)).unwrap(),
+    open: || Stream::new(&SMALL.clone()?),
+    held: || buffers_after(&SMALL),
     rows: 6000,
+};
+pub const PARTITIONED: Bench = Bench {
+    name: "partitioned",
+    open: || Stream::new(&IN_PARTS.clone()?),
+    held: || buffers_after(&IN_PARTS),
+    ..BENCH
 };
 
 pub const TESTS: &[(&str, fn())] = named![
@@ -33,9 +43,10 @@ pub const TESTS: &[(&str, fn())] = named![
     input_past_the_largest_allocation_is_refused_before_any_work,
 ];
 
-fn shared() -> Result<&'static Device> {
-    static DEVICE: OnceLock<Result<Device>> = OnceLock::new();
-    DEVICE.get_or_init(|| driver::open("vulkan/limits=small")).as_ref().map_err(Clone::clone)
+/// The buffers that exist once a device's work is done.
+fn buffers_after(device: &Result<Device>) -> u64 {
+    device.as_ref().unwrap().wait().unwrap();
+    driver::buffers(Point::Memory)
 }
 
 /// A device that has loaded no kernel, and copied nothing.
@@ -118,7 +129,7 @@ fn reserving_scratch_loads_the_kernels_that_pack() {
 }
 
 fn one_refused_submission_is_made_again() {
-    let mut set = Set::<u32>::new(shared().unwrap()).unwrap();
+    let mut set = Set::<u32>::new(SMALL.as_ref().unwrap()).unwrap();
     for skip in 0..8 {
         let trap = Trap { points: &[Point::Submission], skip, times: 1 };
         let (new, submissions) = trap.around(|| set.insert(&[skip as u32; 2]));
@@ -127,7 +138,7 @@ fn one_refused_submission_is_made_again() {
 }
 
 fn a_lost_device_says_so_and_opens_again() {
-    let (other, before) = (Buffer::from_slice(shared().unwrap(), &[7u32]).unwrap(), held());
+    let (other, before) = (Buffer::from_slice(SMALL.as_ref().unwrap(), &[7u32]).unwrap(), held());
     let device = fresh().unwrap();
     let (mut buffer, set) =
         (Buffer::<u32>::zeros(&device, 1).unwrap(), Set::<u32>::new(&device).unwrap());
@@ -144,7 +155,8 @@ fn a_lost_device_says_so_and_opens_again() {
 
 /// The small sizes allow 23 workgroups, which most of the operations would pass if they were not cut.
 fn every_operation_is_cut_into_short_submissions() {
-    let (operations, mut cut) = (operation::all(), 0);
+    let (mut operations, mut cut) = (operation::all(), 0);
+    operations.retain(operation::is_sampled);
     for operation in &operations {
         let mut subject = (operation.start)(&(BENCH.open)().unwrap(), BENCH.rows);
         MOST_GROUPS.store(0, SeqCst);
