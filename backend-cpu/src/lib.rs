@@ -118,6 +118,7 @@ impl Backend for Cpu {
                 | Op::CountPairs(_)
                 | Op::EmitPairs(_)
                 | Op::ReserveSlots(_) => rows::submit(cpu, op)?,
+                Op::ChoosePath(op) => cpu.isa.explain(op),
                 other => attention::submit(cpu, other)?,
             }
         }

@@ -78,7 +78,15 @@ impl Case {
     /// Whether the case is run on a device of this name. One that forces a path is checked only where
     /// the path matters.
     pub fn applies_to(&self, device: &str) -> bool {
-        !device.contains("/partition=always") || tables::reaches_parts(self.name)
+        if device.contains("/partition=always") {
+            return tables::reaches_parts(self.name);
+        }
+        let areas: &[&str] = match device.rsplit_once("/attention=") {
+            None => return true,
+            Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],
+            Some(_) => &["known", "forward", "serving", "backward", "paths", "far"],
+        };
+        areas.iter().any(|area| self.name.starts_with(&format!("attention::{area}::")))
     }
 
     /// Runs the case. A panic is a failure.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hashaccel_core::meter::Charge;
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result, ensure, error};
 
+use crate::attention::Wish;
 use crate::sizes::{Preset, Sizes};
 use crate::stream::Stream;
 use crate::table::Partitioning;
@@ -14,6 +15,7 @@ pub struct Device {
     pub launcher: Box<dyn Launcher>,
     pub limits: Limits,
     pub sizes: Sizes,
+    pub attention: Wish,
     pub partitioning: Partitioning,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
     /// others it is zero.
@@ -27,13 +29,15 @@ impl Device {
     pub fn new(
         launcher: Box<dyn Launcher>,
         preset: Option<Preset>,
+        attention: Wish,
         partitioning: Partitioning,
     ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = Sizes::preset(preset.unwrap_or(Preset::Like(limits.speed)), limits.speed);
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
-        let mut device = Self { launcher, limits, sizes, partitioning, alarm: 0, retired };
+        let mut device =
+            Self { launcher, limits, sizes, attention, partitioning, alarm: 0, retired };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.

@@ -2,7 +2,8 @@
 //!
 //! A backend implements [`Launcher`], and is then `plugin_table!(c"name", Gpu<ItsLauncher>)`. The
 //! setting `limits=small` splits even small work into several chunks and launches, for tests, and
-//! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`].
+//! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`]. The setting
+//! `attention=tensor`, or the name of one path, lets attention use [`Matrices`] and an [`OwnForward`].
 
 mod attention;
 mod compiled;
@@ -22,6 +23,7 @@ mod users;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub use attention::{Matrices, OwnForward};
 pub use compiled::Compiled;
 pub use device::refused_work;
 use hashaccel_core::op::Op;
@@ -29,6 +31,7 @@ use hashaccel_core::{Address, Backend, Description, Handle, OpenOptions, Result,
 pub use launcher::{Launcher, Limits, Speed};
 use parking_lot::Mutex;
 
+use crate::attention::{Wish, other_paths};
 use crate::device::Device;
 use crate::plan::Plan;
 use crate::sizes::Sizes;
@@ -36,7 +39,7 @@ use crate::stream::{Passes, Stream};
 use crate::table::{Partitioning, Table};
 
 /// The keys of the settings that [`Gpu`] reads.
-pub const SETTINGS: [&str; 3] = ["limits", "partition", "cache"];
+pub const SETTINGS: [&str; 4] = ["limits", "attention", "partition", "cache"];
 
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
@@ -64,17 +67,21 @@ impl<L: Launcher> Backend for Gpu<L> {
             |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
         let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
-        let [name, partition, cache] = Settings(&ours).values(SETTINGS)?;
+        let [name, attention, partition, cache] = Settings(&ours).values(SETTINGS)?;
         let sizes = name.map(Sizes::named).transpose()?;
         let (launcher, mut description) = L::open_with(options)?;
         let partitioning = Partitioning::of(&launcher, partition, cache)?;
+        let wish = Wish::of(&launcher, attention)?;
         if name.is_none() {
             description = with_variant(description, "limits=small");
         }
         if partition.is_none() {
             description = with_variant(description, "partition=always");
         }
-        let device = Device::new(Box::new(launcher), sizes, partitioning)?;
+        for path in other_paths(&launcher).filter(|_| attention.is_none()) {
+            description = with_variant(description, &format!("attention={path}"));
+        }
+        let device = Device::new(Box::new(launcher), sizes, wish, partitioning)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
         Ok((gpu, description))
     }
@@ -186,6 +193,11 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
                 let mut plan = plan(forward.plan);
                 let view = plan.view(passes)?;
                 attention::attend_backward(passes, view, plan.reach, &forward, op)?;
+            }
+            Op::ChoosePath(op) => {
+                let forward = op.forward()?;
+                let view = plan(forward.plan).view(passes)?;
+                attention::explain(&passes.device, &view, &forward, op);
             }
             Op::Merge(op) => attention::merge(passes, op)?,
             other => return Err(other.unsupported()),

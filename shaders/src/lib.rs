@@ -10,6 +10,8 @@
 pub mod attention;
 mod declare;
 mod kernel;
+pub mod matrices;
+pub mod own;
 pub mod parts;
 pub mod plan;
 pub mod rows;
@@ -19,7 +21,7 @@ pub mod table;
 
 pub use kernel::{Arguments, ENTRY, Header, Kernel, PUSH_BYTES, THREADS, Variant};
 
-/// Every kernel.
+/// Every kernel that all devices run. The others are in [`matrices`].
 pub static KERNELS: &[&Kernel] = &[
     &rows::PACK,
     &rows::COMPLETE,
@@ -74,6 +76,7 @@ pub static KERNELS: &[&Kernel] = &[
     &plan::LISTS,
     &attention::FORWARD,
     &attention::BACKWARD,
+    &attention::DECODE,
     &attention::REGROUP,
     &attention::FINISH,
     &attention::PREPARE,
@@ -81,7 +84,7 @@ pub static KERNELS: &[&Kernel] = &[
     &attention::MERGE,
 ];
 
-/// Every variant of every kernel. No other can be made.
+/// Every variant of each of [`KERNELS`].
 pub fn variants() -> impl Iterator<Item = Variant> {
     KERNELS.iter().flat_map(|kernel| kernel.variants())
 }

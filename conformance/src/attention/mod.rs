@@ -16,12 +16,14 @@ mod spoil;
 mod staged;
 mod stored;
 // The cases.
+mod aligned;
 mod backward;
 mod extremes;
 mod far;
 mod forward;
 mod known;
 mod merge;
+mod paths;
 mod plan;
 mod serving;
 
@@ -31,13 +33,15 @@ pub use hashaccel_core::DType;
 pub use problem::{Diagonal, MaskParts, Packing, Pages, Problem, Sizes};
 pub use staged::Staged;
 
-pub(crate) const AREAS: [&[crate::Case]; 8] = [
+pub(crate) const AREAS: [&[crate::Case]; 10] = [
     known::CASES,
     plan::CASES,
     forward::CASES,
     extremes::CASES,
+    aligned::CASES,
     serving::CASES,
     merge::CASES,
     backward::CASES,
+    paths::CASES,
     far::CASES,
 ];

@@ -3,7 +3,15 @@
 Arrays of NumPy, PyTorch, JAX and CuPy go in with no copy, and results are of the kind that came in.
 """
 
-from ._attention import Gradients, attention, attention_backward, merge, merge_in_place
+from ._attention import (
+    AttentionPath,
+    Gradients,
+    attention,
+    attention_backward,
+    attention_path,
+    merge,
+    merge_in_place,
+)
 from ._device import Device, ScratchUsage, absent_devices, add_plugin_folder, devices
 from ._library import (
     DamagedSnapshot,
@@ -34,6 +42,7 @@ from ._tables import Index, Map, Set, Statistics, load
 __version__ = _version()
 
 __all__ = [
+    "AttentionPath",
     "DamagedSnapshot",
     "Device",
     "DeviceUnavailable",
@@ -61,6 +70,7 @@ __all__ = [
     "add_plugin_folder",
     "attention",
     "attention_backward",
+    "attention_path",
     "devices",
     "group",
     "join",

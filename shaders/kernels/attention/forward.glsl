@@ -11,9 +11,9 @@ struct Running {
 
 // Lets a team's lanes read each other's quad, with `of_lane`.
 FN void share_with_team(f32x4 own) {
-  barrier();
-  staged[thread_index] = own;
-  barrier();
+  team_barrier();
+  staged[LANES * team + lane] = own;
+  team_barrier();
 }
 
 FN f32x4 of_lane(u32 other) { return staged[LANES * team + other]; }
@@ -91,28 +91,15 @@ FN void save_run(Sweep sweep, u32 group, INOUT(Walk) walk, Running running) {
     }
     store_f32x4(saved_peak(sweep, group, 4u * team), peak);
     store_f32x4(saved_weight(sweep, group, 4u * team), weight);
-    staged[thread_index] = earlier;
-    staged[thread_index + 1u] = later;
+    staged[LANES * team] = earlier;
+    staged[LANES * team + 1u] = later;
   }
   barrier();
   save_sums(sweep, group, walk, of_lane(0u), of_lane(1u), running.sums);
 }
 
-KERNEL {
-  Call call = args.call;
-  Walk walk = begin_walk(call.plan, call.sweep, group_index, pass_index, true);
-  if (walk.step >= walk.stop) return;
-  do {
-    u32 busy = begin_run(call.plan, call.sweep, walk, true);
-    if (busy != 0u) {
-      Running running;
-      running.peak = f32x4(LOWEST);
-      running.weight = f32x4(0.0f);
-      clear(running.sums);
-      do {
-        attend_tile(call, take_tile(call.plan, call.sweep, walk, busy, true), running);
-      } while (busy != 0u);
-      save_run(call.sweep, group_index, walk, running);
-    }
-  } while (next_run(call.sweep, walk));
+FN void start_running(INOUT(Running) running) {
+  running.peak = f32x4(LOWEST);
+  running.weight = f32x4(0.0f);
+  clear(running.sums);
 }

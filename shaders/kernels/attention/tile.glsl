@@ -35,10 +35,6 @@ FN u32 own_keys(u32 low, u32 high) {
 }
 
 FN u32 key_of(u32 i, u32 j) { return 32u * i + 4u * lane + j; }
-FN u32 query_of(Sweep sweep, Tile tile, u32 row) {
-  return tile.query_tile * TILE + row / sweep.tile_heads;
-}
-FN u32 head_of(Sweep sweep, Tile tile, u32 row) { return tile.head + row % sweep.tile_heads; }
 
 // What a tile holds. The rows and keys that exist come first.
 struct Opened {
@@ -69,24 +65,6 @@ FN void locate_key(Call call, Tile tile, u32 place, bool is_paged) {
   key_numbers[place] = key;
   operand_rows[K_ROWS + place] = exists ? row_of(call.k, outer, head, position) : u64(0);
   operand_rows[V_ROWS + place] = exists ? row_of(call.v, outer, head, position) : u64(0);
-}
-
-// One of the two words of a row that exists.
-FN u32 kept_keys(Call call, Tile tile, u32 row, u32 word) {
-  u32 query = query_of(call.sweep, tile, row), kept = bits_below(tile.keys, word);
-  if (tile.state == PARTIAL && kept != 0u) {
-    kept = kept_word(call.plan, tile.bounds, tile.plan_entry, tile.plan_head, query,
-                     2u * tile.key_tile + word);
-  }
-  u32 unsure = tile.state == GATHERED ? kept & ~bits_below(tile.sure_keys, word) : 0u;
-  if (unsure == 0u) return kept;
-  QueryParts parts = find_parts(call.plan, tile.plan_entry, tile.plan_head, query);
-  do {
-    u32 bit = lowest_one(unsure), key = load_u32(tile.list + 4u * (32u * word + bit));
-    if (key >= tile.bounds.keys || !keeps(call.plan, tile.bounds, parts, key)) kept ^= 1u << bit;
-    unsure &= unsure - 1u;
-  } while (unsure != 0u);
-  return kept;
 }
 
 // Masks the keys whose page is out of range. That is a fault if any is kept.
@@ -150,14 +128,11 @@ FN void bias_row(Call call, Tile tile, u32 r, INOUT(Pairs) scores, INOUT(u32) ke
   u32 row = 4u * team + r;
   QueryBias bias = bias_of(call.scoring, tile.bounds, tile.entry, head_of(call.sweep, tile, row),
                            query_of(call.sweep, tile, row));
-  u32 read = is_present(call.scoring.bias) ? kept : 0u;
   EACH_HALF(i)
     EACH_OF_FOUR(j) {
+      bool is_kept = (kept & pair_bit(r, i, j)) != 0u;
       u32 key = key_numbers[key_of(i, j)];
-      f32 added = dense_bias(call.scoring, bias, key, (read & pair_bit(r, i, j)) != 0u);
-      if (is_minus_infinity(added)) kept &= ~pair_bit(r, i, j);
-      f32 score = scores.quads[4u * i][j] + added;
-      if (is_present(call.scoring.slopes)) score = add_alibi(bias, key, score);
-      scores.quads[4u * i][j] = score;
+      scores.quads[4u * i][j] = add_bias(call.scoring, bias, key, scores.quads[4u * i][j], is_kept);
+      if (!is_kept) kept &= ~pair_bit(r, i, j);
     }
 }
