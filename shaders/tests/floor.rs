@@ -4,14 +4,22 @@ use std::collections::HashMap;
 
 const WORKGROUP: u32 = 4;
 
+/// Each instruction's code and operands.
+fn instructions(spirv: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
+    let mut rest = &spirv[5..];
+    std::iter::from_fn(move || {
+        let first = *rest.first()?;
+        Some((first & 0xffff, &rest.split_off(..(first >> 16) as usize)?[1..]))
+    })
+}
+
 /// The bytes of a module's variables in shared memory, each rounded up to 16.
 fn shared_bytes(spirv: &[u32]) -> u32 {
     // By id: the bytes of a type or of what it points to, or the value of a constant.
-    let (mut known, mut total, mut rest) = (HashMap::new(), 0, &spirv[5..]);
-    while let Some(first) = rest.first() {
-        let (instruction, later) = rest.split_at((first >> 16) as usize);
+    let (mut known, mut total) = (HashMap::new(), 0);
+    for instruction in instructions(spirv) {
         let of = |id: &u32| known.get(id).copied();
-        let found = match (first & 0xffff, &instruction[1..]) {
+        let found = match instruction {
             (20 /* OpTypeBool */, [id]) => Some((id, Some(4))),
             (21 | 22 /* OpTypeInt, OpTypeFloat */, [id, bits, ..]) => Some((id, Some(bits / 8))),
             (23 /* OpTypeVector */, [id, lane, count]) => Some((id, of(lane).map(|n| n * count))),
@@ -30,9 +38,28 @@ fn shared_bytes(spirv: &[u32]) -> u32 {
         if let Some((id, Some(number))) = found {
             known.insert(*id, number);
         }
-        rest = later;
     }
     total
+}
+
+/// So none needs subgroups, f16, 64-bit atomics, or 8- or 16-bit storage.
+#[test]
+fn every_kernel_needs_only_the_floor_and_128_invocations() {
+    for kernel in hashaccel_shaders::KERNELS {
+        let (spirv, mut capabilities, mut shape) = (kernel.spirv(), Vec::new(), None);
+        for instruction in instructions(&spirv) {
+            match instruction {
+                (17 /* OpCapability */, &[capability]) => capabilities.push(capability),
+                (16 /* OpExecutionMode */, &[_, 17 /* LocalSize */, x, y, z]) => {
+                    shape = Some([x, y, z])
+                }
+                _ => {}
+            }
+        }
+        // Shader, Int64 and PhysicalStorageBufferAddresses.
+        assert_eq!(capabilities, [1, 11, 5347], "{}", kernel.name);
+        assert_eq!(shape, Some([128, 1, 1]), "{}", kernel.name);
+    }
 }
 
 #[test]
