@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use hashaccel_core::meter::Charge;
-use hashaccel_core::{Address, Handle, Result};
+use hashaccel_core::{Address, Error, ErrorKind, Handle, Result, ensure, error};
 
 use crate::attention::Wish;
-use crate::sizes::Sizes;
+use crate::sizes::{Preset, Sizes};
 use crate::stream::Stream;
 use crate::table::Partitioning;
 use crate::{Launcher, Limits, Speed};
@@ -25,15 +25,15 @@ pub struct Device {
 }
 
 impl Device {
-    /// Without `sizes`, it takes those for its speed.
+    /// Without a preset, it takes the sizes for its speed.
     pub fn new(
         launcher: Box<dyn Launcher>,
-        sizes: Option<Sizes>,
+        preset: Option<Preset>,
         attention: Wish,
         partitioning: Partitioning,
     ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
-        let sizes = sizes.unwrap_or(Sizes::of(limits.speed));
+        let sizes = Sizes::preset(preset.unwrap_or(Preset::Like(limits.speed)), limits.speed);
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
         let retired = launcher.create_stream()?;
         let mut device =
@@ -61,8 +61,31 @@ impl Device {
         charge: Option<Charge>,
     ) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
-        let address = self.launcher.allocate(bytes)?;
+        let address = self.allocate_raw(bytes)?;
         Ok(Arc::new(Memory { address, bytes, device: self.clone(), _charge: charge }))
+    }
+
+    /// As [`Launcher::allocate`], within the device's sizes.
+    pub fn allocate_raw(&self, bytes: u64) -> Result<Address> {
+        let limit = self.sizes.largest_allocation;
+        ensure!(
+            bytes <= limit,
+            OutOfMemory,
+            "cannot allocate {bytes} bytes: with this setting of `limits`, the limit for one \
+             allocation is {limit} bytes"
+        );
+        self.launcher.allocate(bytes)
+    }
+}
+
+/// The error for a driver's failure to take or wait for work. A shortage of memory there can stop an
+/// operation half way, which `OutOfMemory` would deny.
+pub fn refused_work(cause: Error) -> Error {
+    match cause.kind() {
+        ErrorKind::OutOfMemory => {
+            error!(DeviceFailed, "{cause}; the device is not lost, so free some memory and go on")
+        }
+        _ => cause,
     }
 }
 
