@@ -1,0 +1,38 @@
+"""A C header's signatures, layouts and constants, as the compiler sees them."""
+
+import json
+import re
+from pathlib import Path
+
+from tools import Facts, Json, run
+
+
+def type_of(node: Json) -> str:
+    return str(node["type"]["qualType"]).replace("struct ", "")
+
+
+def header_facts(header: str, folder: Path) -> Facts:
+    source = folder / "facts.c"
+    source.write_text(header)
+    tree = json.loads(run("clang", "-Xclang", "-ast-dump=json", "-fsyntax-only", source))
+    constants = re.findall(r"#define (HASHACCEL_\w+) \S", header)
+    facts, numbers = set(), {f"{name} is": name for name in constants}
+    for node in tree["inner"]:
+        name = node.get("name", "")
+        if not name.startswith("hashaccel_"):
+            continue
+        if node["kind"] != "RecordDecl":
+            facts.add(f"{node['kind'].removesuffix('Decl')} {name}: {type_of(node)}")
+        elif fields := [each for each in node.get("inner", []) if each["kind"] == "FieldDecl"]:
+            # Only a struct that is headed by its size may grow, and a reserved field may be named.
+            if fields[0]["name"] != "size":
+                numbers[f"{name} has a size of"] = f"sizeof({name})"
+            for field in fields:
+                if field["name"] != "reserved":
+                    fact = f"{name}.{field['name']}: {type_of(field)}, at"
+                    numbers[fact] = f"offsetof({name}, {field['name']})"
+    prints = [f'printf("{fact} %lld\\n", (long long){of});' for fact, of in numbers.items()]
+    includes = ["#include <stddef.h>", "#include <stdio.h>"]
+    source.write_text("\n".join([header, *includes, "int main(void) {", *prints, "}"]))
+    run("clang", source, "-o", folder / "facts")
+    return facts | set(run(folder / "facts").splitlines())
