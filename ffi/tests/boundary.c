@@ -360,6 +360,12 @@ static void attention(void) {
                                              RESULT(N)};
   CASE(hashaccel_attention_backward, "options plan lse", stream, &in, &options, &a, &gradients);
 
+  in = inputs_of(N, N);
+  gradients = (hashaccel_attention_gradients){.size = sizeof gradients,
+                                              .dout = ONES(HASHACCEL_F32, N, N, N, N)};
+  CASE(hashaccel_attention_get_path, "options gradients dq dk dv dbias dsinks", stream, &in,
+       &options, &gradients, sized_room(sizeof(hashaccel_attention_path)));
+
   a = attended(), out = results(N, N);
   hashaccel_attention_outputs b = attended();
   CASE(hashaccel_attention_merge, "lse", stream, &a, &b, &out);
