@@ -29,7 +29,10 @@ use crate::threads::Threads;
 pub static PLUGIN: PluginTable = plugin_table!(c"cpu", Cpu);
 
 /// A device with its default stream, or another stream, which shares the threads.
-struct Cpu {
+///
+/// It is public for tests that wrap it, and any release may change it.
+#[doc(hidden)]
+pub struct Cpu {
     isa: Isa,
     sort: table::Sort,
     threads: Arc<Threads>,
