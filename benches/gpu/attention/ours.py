@@ -40,6 +40,7 @@ class Attention:
         self._inputs = [self._new_inputs() for _ in range(problem.copies)]
 
         self._out = sized(abi.attention_outputs)
+        self._gradients: abi.attention_gradients | None = None
         self._results = [stream.zeros(problem.q.shape, sizes.dtype)]
         self._out.out = self._results[0].tensor()
         forwards = itertools.cycle(
@@ -70,6 +71,7 @@ class Attention:
         gradients.dq, gradients.dk, gradients.dv = (each.tensor() for each in made)
         gradients.dout = stream.copy_of(problem.dout).tensor()
         self._results += made
+        self._gradients = gradients
         return stream.prepare(lib.attention_backward, self._inputs[0], None, self._out, gradients)
 
     def make_plan(self) -> None:
@@ -92,7 +94,12 @@ class Attention:
         self._problem.check([each.read() for each in self._results])
 
     def note(self) -> str:
-        return self.stream.scratch()
+        """A call that the device's chosen path refuses takes another, so the report says which."""
+        scratch, path, names = self.stream.scratch(), sized(abi.attention_path), []
+        for gradients in [None, self._gradients] if self._gradients else [None]:
+            self.stream.prepare(lib.attention_get_path, self._inputs[0], None, gradients, path)()
+            names.append(path.name.decode())
+        return f"path {' and '.join(names)}, {scratch}"
 
 
 def enter(problem: Problem, device: ha.Device) -> Contender:
