@@ -210,6 +210,15 @@ class allocator(ctypes.Structure):
     )
 
 
+class attention_path(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("name", ctypes.c_char * 32),
+        ("reason", ctypes.c_char * 256),
+    )
+
+
 class plan_options(ctypes.Structure):
     __slots__ = ()
     _fields_ = (
@@ -489,6 +498,7 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "stream_wrap_cuda": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "buffer_wrap": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint64, ctypes.c_void_p,),
     "buffer_address": (ctypes.c_uint64, ctypes.c_void_p,),
+    "attention_get_path": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "plan_create": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "plan_update": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "plan_get_info": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
