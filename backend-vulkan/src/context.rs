@@ -10,7 +10,7 @@ use hashaccel_gpu::Matrices;
 use crate::device::Device;
 use crate::driver::Driver;
 use crate::error::During;
-use crate::matrices;
+use crate::{matrices, validation};
 
 /// A `VkDevice` with one compute queue. Nothing else in the crate depends on who created it.
 pub struct Context {
@@ -29,8 +29,10 @@ impl Context {
     /// Opens `device` with the features that the portable kernels need, and perhaps those of its matrix
     /// units.
     pub fn new(driver: Arc<Driver>, device: Device, uses_matrices: bool) -> Result<Arc<Self>> {
+        // A validation layer that is older than the extension fails the very question.
+        let may_ask = uses_matrices || !validation::requested();
         // SAFETY: only a borrowed driver may be older, and it opens no device.
-        let matrices = unsafe { matrices::find(&driver, device.raw) };
+        let matrices = may_ask.then(|| unsafe { matrices::find(&driver, device.raw) }).flatten();
         let mut more = matrices.filter(|_| uses_matrices).map(matrices::Features::of);
         let queues = [vk::DeviceQueueCreateInfo::default()
             .queue_family_index(device.queue_family)
