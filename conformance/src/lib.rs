@@ -84,7 +84,7 @@ impl Case {
         let areas: &[&str] = match device.rsplit_once("/attention=") {
             None => return true,
             Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],
-            Some(_) => &["known", "forward", "serving", "backward", "paths", "far"],
+            Some(_) => &["known", "forward", "aligned", "serving", "backward", "paths", "far"],
         };
         areas.iter().any(|area| self.name.starts_with(&format!("attention::{area}::")))
     }
