@@ -82,6 +82,7 @@ impl Case {
             return tables::reaches_parts(self.name);
         }
         let areas: &[&str] = match device.rsplit_once("/attention=") {
+            None if self.name.starts_with("attention::aligned::") => return !device.contains('/'),
             None => return true,
             Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],
             Some(_) => &["known", "forward", "aligned", "serving", "backward", "paths", "far"],

@@ -126,9 +126,12 @@ fn a_length_or_start_out_of_range_is_masked_and_reported(device: &Device) -> Out
 
 fn a_page_out_of_range_is_masked_and_reported(device: &Device) -> Outcome {
     // The last would be page 1 if it were cut to 32 bits.
-    for (queries, bad) in [(1, -1.0), (70, 8.0), (3, 4_294_967_297.0)] {
-        let sizes = Sizes { batch: 2, heads: 2, ..Sizes::single(queries, 150, 4) };
-        let mut problem = Problem::normal(sizes, DType::F32, &mut Rng::with_seed(1));
+    let tables = [(1, -1.0), (70, 8.0), (3, 4_294_967_297.0)];
+    for ((queries, bad), dtype) in
+        tables.into_iter().flat_map(|t| [(t, DType::F32), (t, DType::BF16)])
+    {
+        let sizes = Sizes { batch: 2, heads: 2, ..Sizes::single(queries, 150, 8) };
+        let mut problem = Problem::normal(sizes, dtype, &mut Rng::with_seed(1));
         let table = Dense::of([1, 1, 2, 3], DType::I64, &[7.0, 1.0, 4.0, 0.0, bad, 2.0]);
         problem.pages = Some(Pages { table, count: 8, size: 50 });
 
