@@ -24,6 +24,8 @@ pub struct Device {
     pub largest_allocation: u64,
     /// The most workgroups along x.
     pub groups: u32,
+    /// Whether it may load from an address that all invocations share, in a branch that none takes.
+    pub loads_unguarded: bool,
     kind: vk::PhysicalDeviceType,
     label: String,
 }
@@ -126,6 +128,9 @@ impl Device {
             memory,
             largest_allocation: largest.saturating_sub(ALIGNMENT),
             groups: properties.limits.max_compute_work_group_count[0],
+            // Mesa 22 does not, and 26 does. The releases between are not tested.
+            loads_unguarded: driver.driver_id == vk::DriverId::MESA_LLVMPIPE
+                && !release.starts_with("Mesa 22."),
             kind: properties.device_type,
             label: format!("{name}, {driver_name} {release}"),
         })

@@ -10,6 +10,9 @@ use hashaccel_shaders::{PUSH_BYTES, Variant};
 use crate::context::Context;
 use crate::error::During;
 
+/// The id of the prelude's constant of this name.
+const LOADS_PER_LANE: u32 = 100;
+
 /// The pipelines. They take push constants only, so all have one layout.
 pub struct Kernels {
     context: Arc<Context>,
@@ -60,12 +63,19 @@ impl Kernels {
 
     fn compile(&self, variant: Variant) -> Result<vk::Pipeline> {
         let task = format!("compile the kernel {variant}");
-        let entries: Vec<_> = (0..variant.constants().len() as u32)
-            .map(|id| vk::SpecializationMapEntry { constant_id: id, offset: 4 * id, size: 4 })
+        let values =
+            [variant.constants(), &[u32::from(self.context.device.loads_unguarded)]].concat();
+        let ids = (0..variant.constants().len() as u32).chain([LOADS_PER_LANE]);
+        let entries: Vec<_> = (ids.zip((0..).step_by(4)))
+            .map(|(constant_id, offset)| vk::SpecializationMapEntry {
+                constant_id,
+                offset,
+                size: 4,
+            })
             .collect();
         let constants = vk::SpecializationInfo::default()
             .map_entries(&entries)
-            .data(bytemuck::cast_slice(variant.constants()));
+            .data(bytemuck::cast_slice(&values));
         let spirv = variant.kernel().spirv();
         let code = vk::ShaderModuleCreateInfo::default().code(&spirv);
         let mut subgroups = variant.constant("SUBGROUP").map(|size| {

@@ -65,18 +65,24 @@ layout(buffer_reference, scalar, buffer_reference_align = 16) coherent volatile 
   u32x4 value;
 };
 
-u32 load_u32(u64 at) { return ToU32(at).value; }
-u64 load_u64(u64 at) { return ToU64(at).value; }
-u32x2 load_u32x2(u64 at) { return ToU32x2(at).value; }
-u32x4 load_u32x4(u64 at) { return ToU32x4(at).value; }
+// Newer lavapipes run a short branch that no invocation takes, and load from its address if all
+// share that, though it be null. For them the backend sets this. It adds zero, as every launch is
+// along x, but the compiler must then take each invocation's address for its own.
+SPECIALIZED(100, LOADS_PER_LANE, 0u)
+u64 per_lane(u64 at) { return at + LOADS_PER_LANE * thread_index * gl_WorkGroupID.y; }
+
+u32 load_u32(u64 at) { return ToU32(per_lane(at)).value; }
+u64 load_u64(u64 at) { return ToU64(per_lane(at)).value; }
+u32x2 load_u32x2(u64 at) { return ToU32x2(per_lane(at)).value; }
+u32x4 load_u32x4(u64 at) { return ToU32x4(per_lane(at)).value; }
 void store_u32(u64 at, u32 value) { ToU32(at).value = value; }
 void store_u64(u64 at, u64 value) { ToU64(at).value = value; }
 void store_u32x4(u64 at, u32x4 value) { ToU32x4(at).value = value; }
 
 // Reads past the caches that other workgroups' atomics do not reach.
-u32 load_fresh(u64 at) { return ToFresh(at).value; }
+u32 load_fresh(u64 at) { return ToFresh(per_lane(at)).value; }
 // Likewise, and exactly once: a compiler may repeat a plain load for each use of its result.
-u32x4 load_fresh_u32x4(u64 at) { return ToFreshX4(at).value; }
+u32x4 load_fresh_u32x4(u64 at) { return ToFreshX4(per_lane(at)).value; }
 
 u32 atomic_add(u64 at, u32 value) { return atomicAdd(ToU32(at).value, value); }
 void atomic_or(u64 at, u32 value) { atomicOr(ToU32(at).value, value); }
