@@ -78,7 +78,10 @@ impl<L: Launcher> Backend for Gpu<L> {
         if partition.is_none() {
             description = with_variant(description, "partition=always");
         }
-        for path in other_paths(&launcher).filter(|_| attention.is_none()) {
+        // A software driver is slow to compile `decode`, so there it is checked only by name.
+        let is_listed =
+            |path: &&str| *path != "decode" || launcher.limits().speed != Speed::Software;
+        for path in other_paths(&launcher).filter(|_| attention.is_none()).filter(is_listed) {
             description = with_variant(description, &format!("attention={path}"));
         }
         let device = Device::new(Box::new(launcher), sizes, wish, partitioning)?;
