@@ -3,7 +3,7 @@
 A fenced block is run by its info string: `sh` is run here, `sh in=checkout` in the checkout,
 `LANGUAGE file=NAME` is written to that file, and `text prints` is what the last command ended with.
 Plain `rust` and `python` blocks are left to the doctests and to the Python package's tests, and the
-test command to `.ci/run`.
+test command to `.ci/run`. `sh long` is for benchmarks and checks that would take CI hours.
 """
 
 import re
@@ -36,7 +36,7 @@ def follow(page: Path) -> None:
                 Path("orders/src/main.rs").write_text(example)
         elif " file=" in info:
             Path(info.partition(" file=")[2]).write_text(text)
-        elif info in ("rust", "python", "text"):
+        elif info in ("rust", "python", "text", "sh long"):
             continue
         elif info != "text prints":
             sys.exit(f"{page} has a block of `{info}`, which nothing runs")
