@@ -3,7 +3,7 @@
 A fenced block is run by its info string: `sh` is run here, `sh in=checkout` in the checkout,
 `LANGUAGE file=NAME` is written to that file, and `text prints` is what the last command ended with.
 Plain `rust` and `python` blocks are left to the doctests and to the Python package's tests, and the
-test command to `.ci/run`. `sh long` is for benchmarks and checks that would take CI hours.
+test command to `.ci/run`. `sh long` is for benchmarks, and for checks that CI leaves out or repeats.
 """
 
 import re
