@@ -119,7 +119,7 @@ class _PyArrow(Arrow):
 class _Torch(Kind):
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
-        self._types = {name: getattr(self.torch, name, None) for name in TYPES}
+        self._types = {name: getattr(self.torch, name) for name in TYPES if name in vars(self.torch)}
         self._names = {dtype: name for name, dtype in self._types.items()}
         self._tensor, self._dense = self.torch.Tensor, self.torch.strided
         self.plain_address = self._tensor.data_ptr
@@ -135,8 +135,13 @@ class _Torch(Kind):
         return self._names.get(array.dtype) if is_plain else None
 
     def plain_maker(self, dtype: str) -> Any:
-        make, native, host = self.torch.empty, self._types[dtype], self.torch.device("cpu")
-        return lambda shape: make(size=shape, dtype=native, device=host)
+        make, native, host = self.torch.empty, self._type, self.torch.device("cpu")
+        return lambda shape: make(size=shape, dtype=native(dtype), device=host)
+
+    def _type(self, dtype: str) -> Any:
+        if dtype not in self._types:
+            raise InvalidArgument(f"this PyTorch has no {dtype}; upgrade it, or pass NumPy arrays")
+        return self._types[dtype]
 
     def view(self, name: str, array: Any, packed: bool) -> View:
         if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
@@ -153,7 +158,7 @@ class _Torch(Kind):
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         make = self.torch.zeros if zeroed else self.torch.empty
-        return make(size=shape, dtype=self._types[dtype], device=like.device)
+        return make(size=shape, dtype=self._type(dtype), device=like.device)
 
     def prepare_update(self, array: Any) -> bool:
         # Autograd then refuses a backward pass that has saved the old contents.

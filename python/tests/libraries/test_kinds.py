@@ -222,3 +222,12 @@ def test_arrow_memory_is_let_go():
 def test_other_arrow_arrays_are_refused(keys, advice):
     with pytest.raises(ha.InvalidArgument, match=advice):
         ha.group(keys)
+
+
+def test_a_type_that_pytorch_lacks_is_refused(monkeypatch):
+    monkeypatch.delattr(torch, "uint64")
+    kind = ha._kinds._Torch()
+    with pytest.raises(ha.InvalidArgument, match="no uint64"):
+        kind.plain_maker("uint64")((3,))
+    with pytest.raises(ha.InvalidArgument, match="no uint64"):
+        kind.new(torch.arange(3), (3,), "uint64", zeroed=False)
