@@ -113,7 +113,22 @@ static void run(const hashaccel_device* separate) {
   rows.keys = hashaccel_buffer_array(buffer, 0, 16);
   INVALID(hashaccel_table_insert(hashaccel_device_stream(separate), set, &rows, NULL, &out),
           "vulkan:borrowed");
+
+  /* A cap frees the recorder's scratch only until recorded work uses it. */
+  hashaccel_scratch_usage usage = {.size = sizeof usage};
+  OK(hashaccel_table_reserve_scratch(recorder, set, 100, HASHACCEL_SCRATCH_COLUMNS, NULL));
+  OK(hashaccel_stream_set_scratch_cap(recorder, 1));
+  OK(hashaccel_stream_get_scratch_usage(recorder, &usage));
+  HOLDS(usage.held == 0);
+  OK(hashaccel_stream_set_scratch_cap(recorder, HASHACCEL_NO_SCRATCH_CAP));
   OK(hashaccel_table_insert(recorder, set, &rows, NULL, &out));
+  OK(hashaccel_stream_set_scratch_cap(recorder, 1));
+  OK(hashaccel_stream_set_scratch_cap(recorder, HASHACCEL_NO_SCRATCH_CAP));
+  OK(hashaccel_stream_get_scratch_usage(recorder, &usage));
+  const uint64_t recorded = usage.held;
+  OK(hashaccel_table_reserve_scratch(recorder, set, 2, 0, NULL));
+  OK(hashaccel_stream_get_scratch_usage(recorder, &usage));
+  HOLDS(recorded > 0 && usage.held < 2 * recorded);
   end_commands(&program);
   OK(hashaccel_table_get_info(own, set, &info));
   HOLDS(info.length == 0);

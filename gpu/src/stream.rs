@@ -71,7 +71,8 @@ impl Stream {
 
     /// Runs one of the operations on scratch.
     pub fn meter(&self, op: Op<'_>) -> Result<()> {
-        self.meter.submit(op, || self.scratch.lock().passes = None)
+        let release = || drop(self.scratch.lock().passes.take_if(|memory| !memory.is_recorded()));
+        self.meter.submit(op, release)
     }
 
     /// Takes the stream's scratch for one operation.

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use hashaccel_core::op::{CreateStream, DestroyStream, Download, Operation, Upload, Zero, fault};
 use hashaccel_core::{Address, Error, ErrorKind, Handle, Result};
 
-pub(crate) use self::scratch::Loan;
 pub use self::scratch::ScratchUsage;
+pub(crate) use self::scratch::{Loan, Packing};
 use crate::Device;
 use crate::device::driver::{Allocation, Driver};
 use crate::fork::{Mutex, MutexGuard, RwLock};
@@ -39,7 +39,7 @@ pub(crate) struct Queue {
     /// Shared while such a call is submitted, so that none falls between reading and clearing.
     submitting: RwLock<()>,
     /// Reserved for the rows that calls pack. It is locked before `submitting`, and before a table.
-    packing: Mutex<Option<Allocation>>,
+    packing: Mutex<Packing>,
     /// Present if the stream is the caller's: the memory that its recorded work may use.
     kept: Option<Mutex<Vec<Allocation>>>,
 }
@@ -129,7 +129,7 @@ impl Stream {
         unsafe { self.driver().wait(self.queue.waits_on) }
     }
 
-    pub(crate) fn packing(&self) -> MutexGuard<'_, Option<Allocation>> {
+    pub(crate) fn packing(&self) -> MutexGuard<'_, Packing> {
         self.queue.packing.lock()
     }
 

@@ -19,6 +19,14 @@ pub struct ScratchUsage {
     pub peak: u64,
 }
 
+/// A stream's reserved memory for packed rows.
+#[derive(Debug, Default)]
+pub struct Packing {
+    pub memory: Option<Allocation>,
+    /// Whether recorded work uses it, so that it must last as long as the stream.
+    pub is_recorded: bool,
+}
+
 impl Stream {
     /// Limits the memory that calls on this stream work in. A new stream has no cap.
     ///
@@ -39,8 +47,10 @@ impl Stream {
     /// ```
     pub fn set_scratch_cap(&self, bytes: Option<u64>) -> Result<()> {
         let (cap, mut packing) = (bytes.unwrap_or(u64::MAX), self.packing());
-        if let Some(memory) = packing.take_if(|memory| memory.bytes > cap) {
-            self.give_up(memory);
+        if !packing.is_recorded
+            && let Some(memory) = packing.memory.take_if(|memory| memory.bytes > cap)
+        {
+            drop(Loan { stream: self, bytes: memory.bytes });
         }
         // SAFETY: the operation has no addresses.
         unsafe { self.submit(CapScratch { cap, ..Default::default() }) }.map(drop)
@@ -57,21 +67,17 @@ impl Stream {
     /// Has the stream hold this much for packed rows, a multiple of 16. A failure leaves what it held.
     pub(crate) fn reserve_packing(&self, bytes: u64) -> Result<()> {
         let mut packing = self.packing();
-        let held = packing.as_ref().map_or(0, |memory| memory.bytes);
+        let held = packing.memory.as_ref().map_or(0, |memory| memory.bytes);
         if held < bytes {
             let mut loan = Loan::new(self);
-            loan.add(if self.queue.kept.is_some() { bytes } else { bytes - held })?;
-            let old = packing.replace(Allocation::new(self.driver(), bytes)?);
-            old.into_iter().for_each(|old| self.retire(old));
+            loan.add(if packing.is_recorded { bytes } else { bytes - held })?;
+            let old = packing.memory.replace(Allocation::new(self.driver(), bytes)?);
+            if std::mem::take(&mut packing.is_recorded) {
+                old.into_iter().for_each(|old| self.retire(old));
+            }
             loan.keep();
         }
         Ok(())
-    }
-
-    fn give_up(&self, memory: Allocation) {
-        let freed = if self.queue.kept.is_some() { 0 } else { memory.bytes };
-        self.retire(memory);
-        drop(Loan { stream: self, bytes: freed });
     }
 
     fn count_scratch(&self, taken: u64, returned: u64) -> Result<()> {

@@ -10,9 +10,8 @@ use super::{RawColumn, RawKeys, RowMask};
 use crate::Stream;
 use crate::array::RawArray;
 use crate::call::{Access, Call};
-use crate::device::driver::Allocation;
 use crate::fork::MutexGuard;
-use crate::stream::Loan;
+use crate::stream::{Loan, Packing};
 
 /// The number of ids or row numbers that an `i32` can hold.
 pub const I32_IDS: u64 = 1 << 31;
@@ -45,7 +44,7 @@ pub struct Batch<'a> {
     /// What errors call the array that gave `rows`.
     first: &'static str,
     /// The stream's reserved memory for packed rows, and the bytes of it in use.
-    reserved: Option<(MutexGuard<'a, Option<Allocation>>, u64)>,
+    reserved: Option<(MutexGuard<'a, Packing>, u64)>,
     /// Whether that may be used.
     may_lock: bool,
     /// The scratch that it has allocated.
@@ -252,8 +251,10 @@ impl<'a> Batch<'a> {
             return self.allocate(bytes);
         }
         let (reserved, used) = self.reserved.get_or_insert_with(|| (stream.packing(), 0));
-        match &**reserved {
+        let Packing { memory, is_recorded } = &mut **reserved;
+        match memory {
             Some(memory) if bytes <= memory.bytes - *used => {
+                *is_recorded |= stream.is_recording()?;
                 *used += bytes;
                 Ok(memory.address + *used - bytes)
             }
