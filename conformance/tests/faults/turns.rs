@@ -101,6 +101,15 @@ impl Turns<'_> {
         let (result, _) = trap.around(|| subject.call());
         let error = match result {
             Err(error) => error,
+            // The device failed only while the call gave back its scratch, which the next call reports.
+            Ok(answer) if matches!(self.failure, Failure::Loss | Failure::Panic) => {
+                assert!(self.answer.equals(&*answer), "{trap:?} was passed: the answer is wrong");
+                assert_eq!(
+                    subject.call().err().map(|later| later.kind()),
+                    Some(ErrorKind::DeviceFailed)
+                );
+                return false;
+            }
             Ok(answer) => {
                 self.check_done(&*answer, &*subject, &format!("{trap:?} was passed"));
                 return false;
