@@ -119,7 +119,9 @@ class _PyArrow(Arrow):
 class _Torch(Kind):
     def __init__(self) -> None:
         self.torch: Any = sys.modules["torch"]
-        self._types = {name: getattr(self.torch, name) for name in TYPES if name in vars(self.torch)}
+        self._types = {
+            name: getattr(self.torch, name) for name in TYPES if name in vars(self.torch)
+        }
         self._names = {dtype: name for name, dtype in self._types.items()}
         self._tensor, self._dense = self.torch.Tensor, self.torch.strided
         self.plain_address = self._tensor.data_ptr
