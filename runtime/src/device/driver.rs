@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::path::PathBuf;
 use std::ptr::null_mut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
 use hashaccel_core::op::{Operation, ReleaseBuffer};
@@ -59,6 +59,8 @@ pub struct Driver {
     pub description: Description,
     device: *mut c_void,
     failed: AtomicBool,
+    /// The first `Internal` error. It may have come from a release, which reports nothing.
+    first_fault: OnceLock<Error>,
     origin: Origin,
     /// The caller's, which the backend uses until it has closed.
     _allocator: Option<Lent>,
@@ -84,6 +86,7 @@ impl Driver {
             description,
             device,
             failed: AtomicBool::new(false),
+            first_fault: OnceLock::new(),
             origin,
             _allocator: allocator,
         })
@@ -123,7 +126,12 @@ impl Driver {
             if matches!(cause.kind(), ErrorKind::DeviceFailed | ErrorKind::Internal) {
                 self.failed.store(true, Relaxed);
             }
-            Error::new(cause.kind(), format!("{}: {cause}", self.name))
+            if cause.kind() == ErrorKind::Internal {
+                self.first_fault.get_or_init(|| cause.clone());
+            }
+            let first = self.first_fault.get().filter(|_| cause.kind() == ErrorKind::DeviceFailed);
+            let earlier = first.map(|first| format!(" (earlier, {first})")).unwrap_or_default();
+            Error::new(cause.kind(), format!("{}: {cause}{earlier}", self.name))
         })
     }
 }
