@@ -77,7 +77,7 @@ def trial(
 ) -> Callable[[], float]:
     """What measures how much more a call costs from Python. Both sides must give the same answers."""
     (kind, verb, fields), random = case, np.random.default_rng(0)
-    inputs = {"keys": random.integers(0, 2**63, ROWS)}
+    inputs: dict[str, Any] = {"keys": random.integers(0, 2**63, ROWS)}
     if kind == "Map":
         inputs["values"] = np.arange(ROWS)
     table = getattr(ha, kind)(*["int64"] * len(inputs), capacity=2 * ROWS, device="cpu")
