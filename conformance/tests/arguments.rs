@@ -59,7 +59,8 @@ fn a_damaged_plugin_is_refused_with_the_reason() {
     for (bytes, reason) in [
         (&whole[..20_000], "is cut short"),
         (&whole[..whole.len() - 1], "is cut short"),
-        (&whole[..9], "does not load"),
+        (&whole[..9], "is cut short"),
+        (&[b'#'; 100][..], "does not load"),
         (&read("hashaccel")[..], "does not export `hashaccel_plugin`"),
         (&read("hashaccel_vulkan")[..], "holds the backend `vulkan`"),
     ] {

@@ -78,6 +78,12 @@ static void record_anew(void) {
 static void end_recording(void) { end_commands(&program); }
 static void run_recording(void) { run_commands(&program); }
 
+static uint64_t scratch_held(const hashaccel_stream* stream) {
+  hashaccel_scratch_usage usage = {.size = sizeof usage};
+  OK(hashaccel_stream_get_scratch_usage(stream, &usage));
+  return usage.held;
+}
+
 static void run(const hashaccel_device* separate) {
   hashaccel_device* device = wrap_after_refusals();
   const hashaccel_stream* own = hashaccel_device_stream(device);
@@ -114,21 +120,16 @@ static void run(const hashaccel_device* separate) {
   INVALID(hashaccel_table_insert(hashaccel_device_stream(separate), set, &rows, NULL, &out),
           "vulkan:borrowed");
 
-  /* A cap frees the recorder's scratch only until recorded work uses it. */
-  hashaccel_scratch_usage usage = {.size = sizeof usage};
   OK(hashaccel_table_reserve_scratch(recorder, set, 100, HASHACCEL_SCRATCH_COLUMNS, NULL));
-  OK(hashaccel_stream_set_scratch_cap(recorder, 1));
-  OK(hashaccel_stream_get_scratch_usage(recorder, &usage));
-  HOLDS(usage.held == 0);
-  OK(hashaccel_stream_set_scratch_cap(recorder, HASHACCEL_NO_SCRATCH_CAP));
   OK(hashaccel_table_insert(recorder, set, &rows, NULL, &out));
+
+  /* A cap frees the unused room for columns. What the recording uses still serves later calls. */
+  const uint64_t used = scratch_held(recorder) - 100 * 8;
   OK(hashaccel_stream_set_scratch_cap(recorder, 1));
+  HOLDS(used > 0 && scratch_held(recorder) == used);
+  OK(hashaccel_stream_set_scratch_cap(recorder, used));
+  OK(hashaccel_table_reserve_scratch(recorder, set, 100, 0, NULL));
   OK(hashaccel_stream_set_scratch_cap(recorder, HASHACCEL_NO_SCRATCH_CAP));
-  OK(hashaccel_stream_get_scratch_usage(recorder, &usage));
-  const uint64_t recorded = usage.held;
-  OK(hashaccel_table_reserve_scratch(recorder, set, 2, 0, NULL));
-  OK(hashaccel_stream_get_scratch_usage(recorder, &usage));
-  HOLDS(recorded > 0 && usage.held < 2 * recorded);
   end_commands(&program);
   OK(hashaccel_table_get_info(own, set, &info));
   HOLDS(info.length == 0);
