@@ -120,15 +120,15 @@ static void run(const hashaccel_device* separate) {
   INVALID(hashaccel_table_insert(hashaccel_device_stream(separate), set, &rows, NULL, &out),
           "vulkan:borrowed");
 
-  OK(hashaccel_table_reserve_scratch(recorder, set, 100, HASHACCEL_SCRATCH_COLUMNS, NULL));
+  OK(hashaccel_table_reserve_scratch(recorder, set, 128, HASHACCEL_SCRATCH_COLUMNS, NULL));
   OK(hashaccel_table_insert(recorder, set, &rows, NULL, &out));
 
   /* A cap frees the unused room for columns. What the recording uses still serves later calls. */
-  const uint64_t used = scratch_held(recorder) - 100 * 8;
+  const uint64_t used = scratch_held(recorder) - 128 * 8;
   OK(hashaccel_stream_set_scratch_cap(recorder, 1));
   HOLDS(used > 0 && scratch_held(recorder) == used);
   OK(hashaccel_stream_set_scratch_cap(recorder, used));
-  OK(hashaccel_table_reserve_scratch(recorder, set, 100, 0, NULL));
+  OK(hashaccel_table_reserve_scratch(recorder, set, 128, 0, NULL));
   OK(hashaccel_stream_set_scratch_cap(recorder, HASHACCEL_NO_SCRATCH_CAP));
   end_commands(&program);
   OK(hashaccel_table_get_info(own, set, &info));
