@@ -452,6 +452,18 @@ typedef struct hashaccel_allocator {
   hashaccel_deallocate_function deallocate;
 } hashaccel_allocator;
 
+// The kernels that a call of attention runs on, and why. Each text ends in a zero byte.
+typedef struct hashaccel_attention_path {
+  // The size of this struct.
+  uint64_t size;
+  // On the CPU its instruction set, such as "avx2". On a GPU "portable", "decode", or on tensor
+  // cores "cooperative", "mma" or "hopper". It is "none" if the call has no query, and "unknown"
+  // if a plugin does not say. Later releases may add names, and choose otherwise.
+  char name[32];
+  // Why the call takes this path and no faster one, for people.
+  char reason[256];
+} hashaccel_attention_path;
+
 // The sizes of the calls that a plan is for, and the room that it keeps for updates.
 //
 // With any of the max_ fields, there is room for lengths, offsets and packing in every batch entry. For
@@ -982,6 +994,16 @@ hashaccel_status hashaccel_buffer_wrap(const struct hashaccel_stream *stream,
 // Where the caller's own kernels find a buffer: a CUDA device pointer, a VkDeviceAddress, or a host
 // pointer. Their work must be done before the buffer is destroyed. 0 for NULL.
 uint64_t hashaccel_buffer_address(const struct hashaccel_buffer *buffer);
+
+// The path that forward takes, or backward if `gradients` is not NULL. Of those, only `dout` counts.
+//
+// The inputs are checked and prepared as for that call, so host arrays are copied to a GPU and a mask
+// is planned. No attention is computed.
+hashaccel_status hashaccel_attention_get_path(const struct hashaccel_stream *stream,
+                                              const struct hashaccel_attention_inputs *inputs,
+                                              const struct hashaccel_attention_options *options,
+                                              const struct hashaccel_attention_gradients *gradients,
+                                              struct hashaccel_attention_path *path);
 
 // Compiles a mask, or NULL for one that keeps everything.
 hashaccel_status hashaccel_plan_create(const struct hashaccel_stream *stream,
