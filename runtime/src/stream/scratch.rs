@@ -43,7 +43,7 @@ impl Stream {
     /// let mut set = hashaccel::Set::<u32>::with_capacity(&stream, 100_000)?;
     /// set.insert(&Vec::from_iter(0..100_000))?;
     /// assert!(stream.scratch_usage()?.peak <= 64 << 10);
-    /// # hashaccel::Result::Ok(())
+    /// # Ok::<(), hashaccel::Error>(())
     /// ```
     pub fn set_scratch_cap(&self, bytes: Option<u64>) -> Result<()> {
         let (cap, mut packing) = (bytes.unwrap_or(u64::MAX), self.packing());
