@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use ash::{khr, vk};
 use hashaccel_gpu::Matrices;
 use hashaccel_shaders::THREADS;
-use hashaccel_shaders::matrices::{SHAPES, SHARED_BYTES, SUBGROUPS};
+use hashaccel_shaders::matrices::{BF16_SHARED_BYTES, SHAPES, SHARED_BYTES, SUBGROUPS};
 
 use crate::driver::{Driver, lists};
 
@@ -129,7 +129,9 @@ pub unsafe fn find(driver: &Driver, raw: vk::PhysicalDevice) -> Option<Matrices>
         && SUBGROUPS.contains(&subgroup)
         && THREADS / subgroup <= sizes.max_compute_workgroup_subgroups;
     let f16 = best_shape(&offered, vk::ComponentTypeKHR::FLOAT16);
-    let bf16 = best_shape(&offered, BFLOAT).filter(|_| bfloat.has_matrices == vk::TRUE);
+    let has_bf16 = bfloat.has_matrices == vk::TRUE
+        && properties.limits.max_compute_shared_memory_size >= BF16_SHARED_BYTES;
+    let bf16 = best_shape(&offered, BFLOAT).filter(|_| has_bf16);
     (is_usable && f16.or(bf16).is_some()).then_some(Matrices::Cooperative { subgroup, f16, bf16 })
 }
 

@@ -22,8 +22,10 @@ pub const fn shape(rows: u8, columns: u8, terms: u8) -> u32 {
 /// The sizes of subgroup that they can be made for.
 pub const SUBGROUPS: [u32; 4] = [8, 16, 32, 64];
 
-/// The shared memory that each of these kernels fits in.
+/// The shared memory that the kernels for `f16` fit in.
 pub const SHARED_BYTES: u32 = 32 << 10;
+/// The same for `bf16`.
+pub const BF16_SHARED_BYTES: u32 = 33 << 10;
 
 macro_rules! text {
     ($($file:literal),*) => { concat!($(include_str!(concat!("../kernels/", $file))),*) };

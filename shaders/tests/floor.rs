@@ -74,9 +74,14 @@ fn every_kernel_fits_in_16_kib_of_shared_memory() {
 
 #[test]
 fn kernels_of_cooperative_matrices_fit_in_what_they_ask_for() {
-    use hashaccel_shaders::matrices::{COOPERATIVE_BF16, COOPERATIVE_F16, SHARED_BYTES};
-    for kernel in [COOPERATIVE_F16, COOPERATIVE_BF16].concat() {
-        let bytes = shared_bytes(&kernel.spirv());
-        assert!((27 << 10..=SHARED_BYTES).contains(&bytes), "{} takes {bytes}", kernel.name);
+    use hashaccel_shaders::matrices::{
+        BF16_SHARED_BYTES, COOPERATIVE_BF16, COOPERATIVE_F16, SHARED_BYTES,
+    };
+    for (kernels, asked) in [(COOPERATIVE_F16, SHARED_BYTES), (COOPERATIVE_BF16, BF16_SHARED_BYTES)]
+    {
+        for kernel in kernels {
+            let bytes = shared_bytes(&kernel.spirv());
+            assert!((27 << 10..=asked).contains(&bytes), "{} takes {bytes}", kernel.name);
+        }
     }
 }
