@@ -41,6 +41,7 @@ pub use self::sorted::Sort;
 use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
+use crate::isa::Isa;
 
 /// With fewer rows than this each, threads cost more to wake than they save.
 const ROWS_PER_THREAD: usize = 1 << 14;
@@ -50,6 +51,7 @@ const PARTS_PER_THREAD: usize = 4;
 
 pub struct Table {
     spec: Spec,
+    isa: Isa,
     kernels: Kernels,
     secrets: Secrets,
     store: Store,
@@ -64,7 +66,7 @@ impl Table {
         secrets.iter_mut().zip(spec.hasher.secrets()).for_each(|(at, secret)| *at = secret);
         let kernels = Kernels::new(cpu.isa, spec.slot_bytes())?;
         let store = Store::new(&spec, spec.layout(op.capacity)?)?;
-        Ok(Self { spec, kernels, secrets, store, len: 0, reserved_rows: 0.into() })
+        Ok(Self { spec, isa: cpu.isa, kernels, secrets, store, len: 0, reserved_rows: 0.into() })
     }
 
     fn capacity(&self) -> u64 {

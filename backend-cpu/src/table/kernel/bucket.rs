@@ -96,8 +96,9 @@ impl<const K: usize, const P: usize> Bucket<K, P> {
         }
     }
 
+    /// A bit for each slot that has this key.
     #[inline(always)]
-    unsafe fn holding<V: Vector>(self, key: u64) -> u32 {
+    pub unsafe fn holding<V: Vector>(self, key: u64) -> u32 {
         // SAFETY: the caller's promise.
         unsafe { V::equal_keys(self.0 as *const u8, key, K, Self::SLOTS) }
     }

@@ -22,14 +22,15 @@ use std::ops::Range;
 use hashaccel_core::table::{BUCKET_BYTES, Hasher, Layout};
 use hashaccel_core::{Result, error};
 
-use self::bucket::Bucket;
+pub use self::bucket::Bucket;
 pub use self::filter::Candidates;
 pub use self::find::{Lookup, Want};
 pub use self::insert::{Insertion, NEW, SPILLED, Tally};
 use self::pipeline::BLOCK;
 use self::tags::Secrets;
-use self::vector::{Portable, Vector};
-pub use self::vector::{equal_bytes_anywhere, prefetch};
+#[cfg(target_arch = "x86_64")]
+pub use self::vector::Avx2;
+pub use self::vector::{Portable, Vector, equal_bytes_anywhere, prefetch};
 use super::rows::{Column, Targets};
 use crate::isa::Isa;
 
@@ -61,12 +62,12 @@ impl View {
     }
 
     #[inline(always)]
-    fn bucket(&self, number: u32) -> usize {
+    pub fn bucket(&self, number: u32) -> usize {
         self.address + number as usize * BUCKET_BYTES
     }
 
     #[inline(always)]
-    fn number(&self, bucket: usize) -> u32 {
+    pub fn number(&self, bucket: usize) -> u32 {
         ((bucket - self.address) / BUCKET_BYTES) as u32
     }
 
@@ -269,7 +270,7 @@ impl Kernels {
                 kernels!(vector::Avx512, "avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi1,bmi2,popcnt")
             }
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => kernels!(vector::Avx2, "avx2,bmi1,bmi2,popcnt"),
+            Isa::Avx2 => kernels!(Avx2, "avx2,bmi1,bmi2,popcnt"),
             Isa::Portable => kernels!(Portable),
         };
         let kernels: Self = sized((key_bytes, payload_bytes)).ok_or_else(|| {

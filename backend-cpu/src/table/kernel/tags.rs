@@ -30,7 +30,7 @@ pub unsafe fn tags(hasher: &Hasher, secrets: &Secrets, keys: Column, len: usize,
             _ => 0,
         };
         for row in done..len {
-            prefetch(keys.at(row).wrapping_add(AHEAD));
+            prefetch_keys(keys, row, 1);
             tags.write(row, hasher.tag_of_sum(sum(secrets, keys, row)).into());
         }
     }
@@ -48,9 +48,7 @@ unsafe fn in_groups<const PAIRS: usize>(
 ) -> usize {
     let keys = keys.with_width(8 * PAIRS);
     for first in (0..len / GROUP).map(|group| group * GROUP) {
-        for line in 0..GROUP * PAIRS / 8 {
-            prefetch(keys.at(first).wrapping_add(AHEAD + 64 * line));
-        }
+        prefetch_keys(keys, first, GROUP);
         // SAFETY: the caller's promise.
         let group = unsafe { keys.at(first).cast::<[[u64; PAIRS]; GROUP]>().read_unaligned() };
         let mut words = [0; GROUP];
@@ -67,9 +65,20 @@ unsafe fn in_groups<const PAIRS: usize>(
     len / GROUP * GROUP
 }
 
-/// The sum of a key's terms.
+/// For keys that are taken in order, prefetches as many as these rows, some way after them.
 #[inline(always)]
-unsafe fn sum(secrets: &Secrets, keys: Column, row: usize) -> u64 {
+pub fn prefetch_keys(keys: Column, first: usize, rows: usize) {
+    for line in 0..(rows * keys.width).div_ceil(64) {
+        prefetch(keys.at(first).wrapping_add(AHEAD + 64 * line));
+    }
+}
+
+/// The sum of a key's terms.
+///
+/// # Safety
+/// The array has that row.
+#[inline(always)]
+pub unsafe fn sum(secrets: &Secrets, keys: Column, row: usize) -> u64 {
     let (key, pairs) = (Column::at_pointer(keys.at(row), 8), keys.width / 8);
     let mut sum = 0u64;
     // SAFETY: the caller's promise.

@@ -3,6 +3,7 @@
 mod pair;
 mod runs;
 mod sorted;
+mod stream;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
