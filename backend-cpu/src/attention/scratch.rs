@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use hashaccel_core::Result;
 
-use super::kernels::{Features, Kept, Lanes, PANEL, TILE_KEYS};
+use super::kernels::{Features, Kept, Lanes, PANEL, Strips, TILE_KEYS};
 use crate::memory::Memory;
 use crate::scratch::Spare;
 use crate::threads::Threads;
@@ -18,6 +18,12 @@ pub struct Buffers {
     pub kept: Kept,
     /// Rows on their way to or from the lanes.
     pub staging: [Features; PANEL],
+}
+
+/// The memory of a tile's values, in its other layout.
+pub fn as_strips(values: &mut [Features; TILE_KEYS]) -> &mut Strips {
+    let words = &mut values.as_flattened_mut()[..size_of::<Strips>() / 4];
+    bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(words))
 }
 
 /// Memory that is handed out a piece at a time. It holds whatever its last user left.

@@ -6,10 +6,10 @@ use hashaccel_core::Address;
 use hashaccel_core::op::fault;
 
 use super::call::Call;
-use super::kernels::{BLOCK, Scoring, Strip, TILE_KEYS};
+use super::kernels::{BLOCK, Features, Scoring, Strip, TILE_KEYS};
 use super::panel::Panel;
 use super::prefetch::Prefetch;
-use super::scratch::Buffers;
+use super::scratch::{Buffers, as_strips};
 use super::walk::Keys;
 
 /// NaN as an operand of any format.
@@ -151,29 +151,35 @@ impl<'a> Tile<'a> {
     /// Brings whole blocks, in which a panel keeps a pair, into the buffers, unless they are there.
     /// Returns a bit for each that was not.
     pub unsafe fn load(&mut self, blocks: u32) -> u32 {
-        let (kernels, [key_strip, value_strip]) = (self.call.kernels, self.strips());
-        let (fresh, size) = (blocks & !self.loaded, value_strip.length);
-        self.loaded |= blocks;
+        let (fresh, strips) = (self.mark_loaded(blocks), self.strips());
+        let Buffers { keys, values, .. } = self.buffers;
         for run in runs(fresh) {
-            let keys = &mut self.buffers.keys[run.clone()];
-            let values = &mut self.buffers.values[run.clone()];
+            let starts = self.starts.each_ref().map(|starts| &starts[run.clone()]);
+            // SAFETY: the caller's promise.
+            unsafe { read(self.call, strips, starts, [&mut keys[run.clone()], &mut values[run]]) };
+        }
+        fresh
+    }
+
+    /// The same, with the values in [strips](as_strips). A tile is loaded in only one way.
+    pub unsafe fn load_in_strips(&mut self, blocks: u32) {
+        let (fresh, strips) = (self.mark_loaded(blocks), self.strips());
+        let Buffers { keys, values, staging, .. } = self.buffers;
+        let rows = &mut staging.as_chunks_mut().0[0];
+        for block in (0..TILE_KEYS / BLOCK).filter(|block| fresh >> block & 1 != 0) {
+            let run = block * BLOCK..(block + 1) * BLOCK;
+            let starts = self.starts.each_ref().map(|starts| &starts[run.clone()]);
             // SAFETY: the caller's promise.
             unsafe {
-                (kernels.read_operands)(key_strip, &self.starts[0][run.clone()], keys);
-                if !(kernels.read)(value_strip, &self.starts[1][run], values) {
-                    // A weight of zero does not cancel a value that is not finite. So the fault moves
-                    // to the key, whose score is dropped by selection, and spoils only the rows that
-                    // keep it.
-                    for (key, value) in keys.iter_mut().zip(&mut *values) {
-                        if !value[..size].iter().all(|x| x.is_finite()) {
-                            value[..size].fill(0.0);
-                            key[0] = NAN;
-                        }
-                    }
-                }
-                (kernels.pack_values)(values, size);
+                read(self.call, strips, starts, [&mut keys[run], rows]);
+                (self.call.kernels.to_strips)(rows, (block, strips[1].length), as_strips(values));
             }
         }
+    }
+
+    fn mark_loaded(&mut self, blocks: u32) -> u32 {
+        let fresh = blocks & !self.loaded;
+        self.loaded |= blocks;
         fresh
     }
 
@@ -193,6 +199,29 @@ impl<'a> Tile<'a> {
             bias: biased.then_some(&self.buffers.bias[run.clone()]),
             kept: self.masked.then_some(&self.buffers.kept),
             first: run.start,
+        }
+    }
+}
+
+/// Reads some keys' rows of K and of V.
+unsafe fn read(
+    call: &Call<'_>,
+    strips: [Strip; 2],
+    starts: [&[Address]; 2],
+    [keys, values]: [&mut [Features]; 2],
+) {
+    let size = strips[1].length;
+    // SAFETY: the caller's promise that those lie in host memory.
+    let is_finite = unsafe {
+        (call.kernels.read_operands)(strips[0], starts[0], keys);
+        (call.kernels.read)(strips[1], starts[1], values)
+    };
+    // A weight of zero does not cancel a value that is not finite. So the fault moves to the key, whose
+    // score is dropped by selection, and spoils only the rows that keep it.
+    for (key, value) in keys.iter_mut().zip(values).filter(|_| !is_finite) {
+        if !value[..size].iter().all(|x| x.is_finite()) {
+            value[..size].fill(0.0);
+            key[0] = NAN;
         }
     }
 }

@@ -10,7 +10,7 @@ use super::panel::Panel;
 use super::share::share_of;
 
 /// The most panels in one walk.
-pub const MOST_PANELS: usize = 12;
+pub const MOST_PANELS: usize = 24;
 
 /// The keys of a tile, all within the entry's length: at most [`TILE_KEYS`].
 #[derive(Clone, Copy)]

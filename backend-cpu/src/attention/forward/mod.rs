@@ -29,8 +29,9 @@ use crate::threads::Threads;
 const ENOUGH_JOBS: usize = 128;
 /// The fewest key tiles that are worth a part.
 const TILES_PER_PART: usize = 8;
-/// The bytes of panels that one thread sweeps together, to stay in its second-level cache.
-const PANEL_BYTES_PER_THREAD: usize = 600 << 10;
+/// The bytes of panels that one thread sweeps together. They are read from start to end, so it costs
+/// less to pass the second-level cache by a little than to load the keys more often.
+const PANEL_BYTES_PER_THREAD: usize = 1200 << 10;
 /// The same for all threads together.
 const PANEL_BYTES: usize = 24 << 20;
 

@@ -4,7 +4,7 @@ use super::sweep::Running;
 use crate::attention::call::Call;
 use crate::attention::kernels::{BLOCK, Features, Lanes, Product, Statistics, TILE_KEYS};
 use crate::attention::panel::Panel;
-use crate::attention::scratch::Scratch;
+use crate::attention::scratch::{Scratch, as_strips};
 use crate::attention::tile::{Tile, runs};
 use crate::attention::vector::MOST_LANES;
 
@@ -49,7 +49,7 @@ impl<'a> Running<'a> for Wide<'a> {
         let (op, kernels, lanes) = (tile.call.op, tile.call.kernels, self.panel.live);
         // SAFETY: the caller's promise.
         unsafe {
-            tile.load(blocks);
+            tile.load_in_strips(blocks);
             for run in runs(blocks) {
                 let operands = (&tile.buffers.keys[run.clone()], &*self.queries);
                 let scores = &mut scores[..run.len()];
@@ -60,8 +60,8 @@ impl<'a> Running<'a> for Wide<'a> {
                     &mut tile.next[0],
                 );
                 (kernels.soften)(&tile.scoring(&self.panel, run.clone()), scores, self.statistics);
-                (kernels.accumulate)(&mut Product {
-                    left: &tile.buffers.values[run],
+                (kernels.weigh)(&mut Product {
+                    left: &as_strips(&mut tile.buffers.values).as_flattened()[run.start..],
                     first: 0,
                     right: scores,
                     carry: self.summed.then_some(&self.statistics.carry),

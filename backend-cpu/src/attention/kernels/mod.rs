@@ -58,11 +58,15 @@ pub const BLOCK: usize = 8;
 const DEPTH: usize = 128;
 /// The largest head size and a cache line, so that a column does not fall into a few cache sets.
 const PITCH: usize = 256 + MOST_LANES;
+/// The rows of a strip: one for each key, and a cache line, for the same reason.
+const STRIP: usize = TILE_KEYS + 2;
 
 /// A word for each lane of a panel.
 pub type Lanes = [f32; PANEL];
 /// The words of one row of a tensor.
 pub type Features = [f32; PITCH];
+/// For each block of features, every key's. A product then reads its values from start to end.
+pub type Strips = [[[f32; BLOCK]; STRIP]; 256 / BLOCK];
 /// For each 32 keys of a tile, each lane's bits for those that it keeps.
 pub type Kept = [[u32; PANEL]; TILE_KEYS / 32];
 /// Reads a strip from each of some starts into a row, and says whether all was finite.
@@ -81,17 +85,18 @@ pub struct Kernels {
     pub add: unsafe fn(&[Features], usize, &[Address]),
     pub to_lanes: unsafe fn(&[Features], &mut [Lanes]),
     pub from_lanes: unsafe fn(&[Lanes], &mut [Features]),
-    pub pack_values: unsafe fn(&mut [Features], usize),
+    pub to_strips: unsafe fn(&mut [Features; BLOCK], (usize, usize), &mut Strips),
     score: unsafe fn(&mut Product<'_>),
     pub penalize: unsafe fn(&Alibi<'_>, &mut [Lanes]),
     pub soften: unsafe fn(&Scoring<'_>, &mut [Lanes], &mut Statistics),
-    pub accumulate: unsafe fn(&mut Product<'_>),
+    pub weigh: unsafe fn(&mut Product<'_, BLOCK>),
     pub score_few: unsafe fn(Rows<'_>, &[Features], &mut [Lanes], &mut Prefetch),
     pub accumulate_few: unsafe fn(&mut Weighing<'_>) -> bool,
     pub steps_of_few: fn(usize) -> usize,
     /// This and the rest are for backward, whose operands are never packed.
     pub mean: unsafe fn(&[Lanes], &[Lanes], usize, &mut Lanes),
     pub differentiate: unsafe fn(&Scoring<'_>, &Known, &mut Gradients<'_>),
+    pub accumulate: unsafe fn(&mut Product<'_>),
     pub collect: unsafe fn(&mut Product<'_, PANEL, PITCH>),
 }
 
@@ -106,16 +111,17 @@ impl Kernels {
             add: rows::add::<V>,
             to_lanes: rows::to_lanes::<V>,
             from_lanes: rows::from_lanes::<V>,
-            pack_values: rows::pack_values::<V, F>,
+            to_strips: rows::to_strips::<V, F>,
             score: products::score::<V, F>,
             penalize: scores::penalize::<V>,
             soften: softmax::soften::<V, F>,
-            accumulate: products::accumulate::<V, F>,
+            weigh: products::weigh::<V, F>,
             score_few: few::score::<V>,
             accumulate_few: few::accumulate::<V>,
             steps_of_few: few::steps::<V>,
             mean: gradient::mean::<V>,
             differentiate: gradient::differentiate::<V>,
+            accumulate: products::accumulate::<V>,
             collect: products::collect::<V>,
         }
     }

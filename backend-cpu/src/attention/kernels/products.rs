@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use super::{BLOCK, Format, PANEL, PITCH, Prefetch, Single, Vector};
+#[cfg(target_arch = "x86_64")]
+use super::scheduled;
+use super::{BLOCK, Format, PANEL, PITCH, Prefetch, STRIP, Single, Vector};
 use crate::attention::prefetch::fetch_near;
 
 /// `result = result * carry + left × right`, in rows of `LEFT` and of `RIGHT` words.
@@ -30,23 +32,42 @@ pub unsafe fn score<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
     unsafe {
         F::enter(
             #[inline(always)]
-            || multiply::<V, F, _, _>(product, Steps { row: PITCH, left: 1, right: 1 }),
+            || multiply::<V, F, _, _>(product, Steps::of_rows(PITCH)),
         )
     }
 }
 
-/// The weighted sums of the values. Packed operands lie in the first of their rows.
-pub unsafe fn accumulate<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
-    assert!(product.left.len() == product.right.len());
-    assert!(product.first + product.result.len() <= PITCH);
+/// The weighted sums of the values, which lie in [`Strips`] from `left` on. Packed operands lie in
+/// the first of their rows.
+pub unsafe fn weigh<V: Vector, F: Format<V>>(product: &mut Product<'_, BLOCK>) {
+    let strips = product.result.len() / BLOCK;
+    assert!(
+        product.first == 0 && strips * STRIP + product.right.len() <= product.left.len() + STRIP
+    );
     // SAFETY: the steps stay within what was just checked.
     unsafe {
         F::enter(
             #[inline(always)]
             || {
-                multiply::<V, F, _, _>(
+                let (left, right) = (F::PACKED * BLOCK, F::PACKED);
+                multiply::<V, F, _, _>(product, Steps { block: STRIP * BLOCK, row: 1, left, right })
+            },
+        )
+    }
+}
+
+/// The same for rows of `f32`.
+pub unsafe fn accumulate<V: Vector>(product: &mut Product<'_>) {
+    assert!(product.left.len() == product.right.len());
+    assert!(product.first + product.result.len() <= PITCH);
+    // SAFETY: the steps stay within what was just checked.
+    unsafe {
+        V::enter(
+            #[inline(always)]
+            || {
+                multiply::<V, Single, _, _>(
                     product,
-                    Steps { row: 1, left: F::PACKED * PITCH, right: F::PACKED },
+                    Steps { block: BLOCK, row: 1, left: PITCH, right: 1 },
                 )
             },
         )
@@ -61,7 +82,7 @@ pub unsafe fn collect<V: Vector>(product: &mut Product<'_, PANEL, PITCH>) {
     unsafe {
         V::enter(
             #[inline(always)]
-            || multiply::<V, Single, _, _>(product, Steps { row: PANEL, left: 1, right: 1 }),
+            || multiply::<V, Single, _, _>(product, Steps::of_rows(PANEL)),
         )
     }
 }
@@ -69,12 +90,21 @@ pub unsafe fn collect<V: Vector>(product: &mut Product<'_, PANEL, PITCH>) {
 /// How a product walks its operands. They are constants, which fold into the addressing.
 #[derive(Clone, Copy)]
 struct Steps {
-    /// The words of `left` from one row of the result to the next.
+    /// The words of `left` from one block of the result to the next.
+    block: usize,
+    /// The same from one row of a block to the next.
     row: usize,
     /// The words of `left` from one term to the next.
     left: usize,
     /// The rows of `right` from one term to the next.
     right: usize,
+}
+
+impl Steps {
+    /// For a `left` that has a row of this many words for each of the result's.
+    const fn of_rows(words: usize) -> Self {
+        Self { block: BLOCK * words, row: words, left: 1, right: 1 }
+    }
 }
 
 /// The terms in each turn of the innermost loop.
@@ -126,20 +156,20 @@ unsafe fn columns<
             if lane == 0 && first_row.is_multiple_of(BLOCK) {
                 product.prefetch.step();
             }
-            let left =
-                product.left.as_ptr().cast::<f32>().add(product.first + first_row * steps.row);
+            let word = first_row / BLOCK * steps.block + first_row % BLOCK * steps.row;
+            let left = product.left.as_ptr().cast::<f32>().add(product.first + word);
+            let result = product.result.as_mut_ptr().add(first_row).cast::<f32>().add(lane);
             let right = product.right.as_ptr().cast::<f32>().add(lane);
             let mut sums = [[V::splat(0.0); N]; BLOCK];
             // Only whole panels are common enough to be worth unrolled code.
             let unrolled = if N == 3 { terms - terms % UNROLL } else { 0 };
             if unrolled > 0 {
-                add_terms::<V, F, N, RIGHT>(&mut sums, left, right, steps, unrolled);
+                add_terms::<V, F, N, RIGHT>(&mut sums, [left, right, result], steps, unrolled);
             }
             for term in unrolled..terms {
                 add_term::<V, F, N, RIGHT>(&mut sums, left, &[right; BLOCK], steps, term);
             }
 
-            let result = product.result.as_mut_ptr().add(first_row).cast::<f32>().add(lane);
             if let Some(carry) = product.carry {
                 for column in 0..N {
                     let carry = V::load(carry.as_ptr().add(lane + column * V::LANES));
@@ -162,8 +192,7 @@ unsafe fn columns<
 #[inline(always)]
 unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize, const RIGHT: usize>(
     sums: &mut [[V; N]; BLOCK],
-    mut left: *const f32,
-    mut right: *const f32,
+    [mut left, mut right, result]: [*const f32; 3],
     steps: Steps,
     terms: usize,
 ) {
@@ -173,16 +202,18 @@ unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize, const RIGHT: usize>
         // SAFETY: the caller's promise. Only AVX-512 has 16 lanes, and these are the steps for `f32`.
         return unsafe {
             let sums = &mut *(&raw mut *sums).cast();
-            match steps.row {
-                PITCH => super::scheduled::add_terms::<PITCH, 1, RIGHT>(sums, left, right, end),
-                PANEL => super::scheduled::add_terms::<PANEL, 1, RIGHT>(sums, left, right, end),
-                _ => super::scheduled::add_terms::<1, PITCH, RIGHT>(sums, left, right, end),
+            let at = [left, right, end, result];
+            match (steps.row, steps.left) {
+                (PITCH, _) => scheduled::add_terms::<PITCH, 1, RIGHT>(sums, at),
+                (PANEL, _) => scheduled::add_terms::<PANEL, 1, RIGHT>(sums, at),
+                (_, BLOCK) => scheduled::add_terms::<1, BLOCK, RIGHT>(sums, at),
+                _ => scheduled::add_terms::<1, PITCH, RIGHT>(sums, at),
             }
         };
     }
     while right != end {
-        if steps.left != 1 {
-            // Each term of the values is on another cache line.
+        if steps.left == PITCH {
+            // Each term is on another cache line.
             for term in 2 * UNROLL..3 * UNROLL {
                 fetch_near(left.wrapping_add(term * steps.left));
             }

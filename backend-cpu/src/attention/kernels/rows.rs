@@ -3,7 +3,7 @@
 use hashaccel_core::{Address, DType, Tensor};
 
 use super::element::{Element, with_element};
-use super::{Features, Format, Lanes, MOST_LANES, PANEL, PITCH, Vector};
+use super::{BLOCK, Features, Format, Lanes, MOST_LANES, PANEL, PITCH, Strips, Vector};
 
 /// Elements along the last axis of a tensor.
 #[derive(Clone, Copy)]
@@ -153,22 +153,32 @@ pub fn clear(rows: &mut [Features], size: usize) {
     rows.iter_mut().for_each(|row| row[..size.next_multiple_of(MOST_LANES)].fill(0.0));
 }
 
-/// Packs rows of `size` values as operands, each word into the first of the rows that it comes from.
-pub unsafe fn pack_values<V: Vector, F: Format<V>>(rows: &mut [Features], size: usize) {
+/// Moves the `size` values of each key in a block into the strips, as operands. A packed word goes to
+/// the first of the rows that it comes from.
+pub unsafe fn to_strips<V: Vector, F: Format<V>>(
+    rows: &mut [Features; BLOCK],
+    (block, size): (usize, usize),
+    strips: &mut Strips,
+) {
     assert!(size <= PITCH);
-    if F::PACKED == 1 {
-        return;
-    }
     // SAFETY: a row is a whole number of vectors.
     unsafe {
         F::enter(
             #[inline(always)]
             || {
-                for [first, second] in rows.as_chunks_mut::<2>().0 {
+                for [first, second] in
+                    rows.as_chunks_mut::<2>().0.iter_mut().filter(|_| F::PACKED == 2)
+                {
                     for vector in 0..size.div_ceil(V::LANES) {
                         let first = first.as_mut_ptr().add(vector * V::LANES);
                         let second = V::load(second.as_ptr().add(vector * V::LANES));
                         F::pack(&[V::load(first), second]).store(first);
+                    }
+                }
+                for (at, strip) in strips[..size.div_ceil(BLOCK)].iter_mut().enumerate() {
+                    let strip = &mut strip.as_chunks_mut::<BLOCK>().0[block];
+                    for key in (0..BLOCK).step_by(F::PACKED) {
+                        strip[key] = rows[key].as_chunks().0[at];
                     }
                 }
             },

@@ -1,7 +1,7 @@
 //! The innermost loop of the `f32` products for AVX-512, in an order that the compiler does not find.
 //!
-//! It makes the same sums as the loop in [`products`](super::products). Two rows of the eight broadcast
-//! within their multiplications, which trades instructions for loads. On Skylake that gains 2%, and 5%
+//! It makes the same sums as the loop in [`products`](super::products). Three rows of the eight broadcast
+//! within their multiplications, which trades instructions for loads. On Skylake that gains 1%, and 7%
 //! when the core runs a second thread; with more such rows, the loads become the limit.
 
 use std::arch::asm;
@@ -27,15 +27,15 @@ macro_rules! row {
 
 /// For each row of `RIGHT` words in `right..end`, as term `t`: `sums[r] += left[t * STEP + r * ROW] * right[t]`.
 ///
+/// A product over the keys adds its sums to earlier ones, so the lines from `result` on are prefetched.
+///
 /// # Safety
 /// The terms are a positive multiple of four, and those elements are readable.
 #[inline]
 #[target_feature(enable = "avx512f")]
 pub unsafe fn add_terms<const ROW: usize, const STEP: usize, const RIGHT: usize>(
     sums: &mut [[__m512; 3]; BLOCK],
-    left: *const f32,
-    right: *const f32,
-    end: *const f32,
+    [left, right, end, result]: [*const f32; 4],
 ) {
     // SAFETY: the caller's promise.
     unsafe {
@@ -46,18 +46,23 @@ pub unsafe fn add_terms<const ROW: usize, const STEP: usize, const RIGHT: usize>
             "vmovups zmm24, [{right} + \\term * {lanes}]",
             "vmovups zmm25, [{right} + \\term * {lanes} + 64]",
             "vmovups zmm26, [{right} + \\term * {lanes} + 128]",
-            ".if {step} - 4",
+            // Each term may be on another cache line.
+            ".if {step} > 64",
             "prefetcht0 [{left} + \\term * {step} + 8 * {step}]",
             ".endif",
             row!(0, 0 1 2),
-            row!(1, 3 4 5),
+            row!(1, 3 4 5, from_memory),
             row!(2, 6 7 8),
-            row!(3, 9 10 11, from_memory),
-            row!(4, 12 13 14),
+            row!(3, 9 10 11),
+            row!(4, 12 13 14, from_memory),
             row!(5, 15 16 17),
             row!(6, 18 19 20),
             row!(7, 21 22 23, from_memory),
             ".endr",
+            ".if {step} > 4",
+            "prefetcht0 [{result}]",
+            "add {result}, 64",
+            ".endif",
             "add {left}, 4 * {step}",
             "add {right}, 4 * {lanes}",
             "cmp {right}, {end}",
@@ -67,6 +72,7 @@ pub unsafe fn add_terms<const ROW: usize, const STEP: usize, const RIGHT: usize>
             lanes = const 4 * RIGHT,
             left = inout(reg) left => _,
             right = inout(reg) right => _,
+            result = inout(reg) result => _,
             end = in(reg) end,
             inout("zmm0") sums[0][0], inout("zmm1") sums[0][1], inout("zmm2") sums[0][2],
             inout("zmm3") sums[1][0], inout("zmm4") sums[1][1], inout("zmm5") sums[1][2],
