@@ -51,6 +51,7 @@ const PARTS_PER_THREAD: usize = 4;
 
 pub struct Table {
     spec: Spec,
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     isa: Isa,
     kernels: Kernels,
     secrets: Secrets,

@@ -19,13 +19,14 @@ use super::call::Call;
 use super::kernels::{Features, Kernels, Strip};
 use super::output::statistics;
 use super::panel::Panel;
-use super::walk::MOST_PANELS;
 use crate::isa::Isa;
 use crate::scratch::Spare;
 use crate::threads::Threads;
 
 /// The bytes of panels in a job. The more there are, the less often it adds to dK and dV.
 const PANEL_BYTES: usize = 750 << 10;
+/// Each panel also has rows that are not counted in those bytes.
+const MOST_PANELS: usize = 12;
 /// A small call has smaller jobs, to have about this many.
 const ENOUGH_JOBS: usize = 32;
 /// Backward's five products, against forward's two.

@@ -48,12 +48,18 @@ pub unsafe fn run(call: &Call<'_>, threads: &Threads, spare: &Spare) -> Result<(
     let (jobs, few) = (panels * count, call.has_few_lanes());
     let panel_bytes = if few { Narrow::bytes(call) } else { Wide::bytes(call) };
     let workers = call.workers(1.0).min(threads.count()).min(jobs);
+    let parts = (count > 1).then(|| Parts::new(op, count, spare)).transpose()?;
     let bytes = PANEL_BYTES_PER_THREAD.min(PANEL_BYTES / workers);
-    let most = (bytes / panel_bytes).clamp(1, MOST_PANELS.min(call.panels));
+    let each = |panels: usize| sweep::BYTES + panels * panel_bytes;
+    // Under a cap on scratch, threads sweep fewer panels together before there are fewer threads.
+    let fits = |&panels: &usize| {
+        spare.allows(parts.as_ref().map_or(0, Parts::bytes) + workers * each(panels))
+    };
+    let most =
+        (2..=(bytes / panel_bytes).min(MOST_PANELS).min(call.panels)).rfind(fits).unwrap_or(1);
     let queue = Queue { left: AtomicUsize::new(jobs), panels: call.panels, most, workers };
 
-    let parts = (count > 1).then(|| Parts::new(op, count, spare)).transpose()?;
-    spare.team(threads, workers, sweep::BYTES + most * panel_bytes)?.run(|mut scratch| {
+    spare.team(threads, workers, each(most))?.run(|mut scratch| {
         while let Some((set, panels)) = queue.take() {
             let (part, (entry, kv_head)) = (set % count, call.set(set / count));
             let panels = panels.map(|index| Panel::new(call, entry, kv_head, index));

@@ -21,6 +21,10 @@ impl<'a> Parts<'a> {
         Ok(Self { op, count, memory: spare.memory(records * (2 + op.value_size) * 4)? })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.memory.len()
+    }
+
     fn record(&self, [entry, head, query, _]: [usize; 4], part: usize) -> *mut [f32] {
         let (op, words) = (self.op, 2 + self.op.value_size as usize);
         let row = (entry * op.heads as usize + head) * op.queries as usize + query;

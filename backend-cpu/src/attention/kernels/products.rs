@@ -37,7 +37,7 @@ pub unsafe fn score<V: Vector, F: Format<V>>(product: &mut Product<'_>) {
     }
 }
 
-/// The weighted sums of the values, which lie in [`Strips`] from `left` on. Packed operands lie in
+/// The weighted sums of the values, which lie in [strips](super::Strips) from `left` on. Packed operands lie in
 /// the first of their rows.
 pub unsafe fn weigh<V: Vector, F: Format<V>>(product: &mut Product<'_, BLOCK>) {
     let strips = product.result.len() / BLOCK;
@@ -190,6 +190,7 @@ unsafe fn columns<
 
 /// Adds a positive multiple of [`UNROLL`] terms to three vectors of every row.
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 unsafe fn add_terms<V: Vector, F: Format<V>, const N: usize, const RIGHT: usize>(
     sums: &mut [[V; N]; BLOCK],
     [mut left, mut right, result]: [*const f32; 3],

@@ -3,7 +3,7 @@
 mod case;
 
 use fastrand::Rng;
-use hashaccel_core::op::Attend;
+use hashaccel_core::op::{Attend, CapScratch, Op};
 use hashaccel_core::{DType, ErrorKind, Tensor};
 
 use self::case::{Array, Case, indices};
@@ -151,6 +151,25 @@ fn without_scratch_nothing_is_written() {
     LARGEST.set(u64::MAX);
     assert_eq!(result.unwrap_err().kind(), ErrorKind::OutOfMemory);
     assert!(out.iter().all(|x| x.is_nan()));
+}
+
+#[test]
+fn under_a_cap_forward_sweeps_fewer_panels_and_gives_the_same_bits() {
+    let random = &mut Rng::with_seed(6);
+    let mut case = Case::plain(random, DType::F32, [1, 1, 1200, 128], [1, 1, 9, 128]);
+    let threads = Threads::new(2).unwrap();
+    let (plan, inputs) = (case.plan(&threads), case.inputs());
+    let [free, capped] = [u64::MAX, 500 << 10].map(|cap| {
+        let (spare, mut out) = (Spare::default(), case.q.clone());
+        let mut op = CapScratch { cap, ..Default::default() };
+        spare.meter.submit(Op::CapScratch(&mut op), || ()).unwrap();
+        let op = Attend { out: out.tensor(), ..inputs };
+        // SAFETY: the arrays have these shapes, and are alive.
+        unsafe { forward::run(&Call::new(&op, plan.view(), Isa::Portable), &threads, &spare) }
+            .unwrap();
+        out.words
+    });
+    assert!(free == capped && free != case.q.words);
 }
 
 #[cfg(unix)]
