@@ -5,14 +5,16 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{CUctx_st, CUresult, CUstreamCaptureMode};
-use hashaccel_core::Result;
+use hashaccel_core::{Error, ErrorKind, Result, error};
+use hashaccel_gpu::refused_work;
+use parking_lot::Mutex;
 
 use crate::device::Device;
 use crate::driver::{
     cuCtxPopCurrent_v2, cuCtxPushCurrent_v2, cuDevicePrimaryCtxRelease_v2,
     cuDevicePrimaryCtxRetain, cuThreadExchangeStreamCaptureMode,
 };
-use crate::error::During;
+use crate::error::{During, LOST};
 
 /// One of the driver's handles.
 pub struct Raw<T>(pub *mut T);
@@ -36,6 +38,8 @@ pub struct Context {
     pub raw: Raw<CUctx_st>,
     /// The card.
     pub device: Device,
+    /// Why the device failed. Not every such cause makes the driver fail its later calls.
+    failure: Mutex<Option<Error>>,
 }
 
 impl Context {
@@ -44,28 +48,69 @@ impl Context {
         let mut raw = null_mut();
         // SAFETY: a `Device` comes from a started driver.
         unsafe { cuDevicePrimaryCtxRetain(&mut raw, device.raw) }.during("open the device")?;
-        Ok(Arc::new(Self { raw: Raw(raw), device }))
+        Ok(Arc::new(Self { raw: Raw(raw), device, failure: Mutex::new(None) }))
     }
 
-    /// Makes one driver call in this context, and leaves the thread's own context as it was.
+    /// Makes one driver call in this context. Once the device has failed, so does every call, with
+    /// the first cause.
+    pub fn call(&self, task: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        self.check()?;
+        self.within(call).during(task).map_err(|cause| match cause.kind() {
+            ErrorKind::DeviceFailed => self.fail(cause),
+            _ => cause,
+        })
+    }
+
+    /// As [`call`](Self::call), to queue work or wait for it, which may stop an operation half way.
+    pub fn work(&self, task: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+        self.call(task, call).map_err(refused_work)
+    }
+
+    /// Waits for work that the driver would not order. If that fails too, no memory is known to be
+    /// idle any more, and so the device is given up.
+    pub fn or_wait(&self, ordered: Result<()>, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        ordered.or_else(|_| wait()).map_err(|_| {
+            self.fail(error!(DeviceFailed, "CUDA could neither order nor finish its work; {LOST}"))
+        })
+    }
+
+    /// Fails if the device has.
+    pub fn check(&self) -> Result<()> {
+        self.failure.lock().clone().map_or(Ok(()), Err)
+    }
+
+    /// Lets a device that is closing ask the driver again. Others may hold the same context, and
+    /// whatever is not released would then last as long as the process.
+    pub fn forget_failure(&self) {
+        self.failure.lock().take();
+    }
+
+    fn fail(&self, cause: Error) -> Error {
+        self.failure.lock().get_or_insert(cause).clone()
+    }
+
+    /// Makes the context current for one call, and leaves the thread's own context as it was.
     ///
     /// By default any capture in the process forbids allocations and waits on every stream, in case
     /// the graph counts on their being replayed. None of ours does, so the call is exempted.
-    pub fn call(&self, task: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
+    fn within(&self, call: impl FnOnce() -> CUresult) -> CUresult {
         // SAFETY: the context is retained.
-        unsafe { cuCtxPushCurrent_v2(self.raw.0) }.during(task)?;
+        let pushed = unsafe { cuCtxPushCurrent_v2(self.raw.0) };
+        if pushed != CUresult::CUDA_SUCCESS {
+            return pushed;
+        }
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the mode is writable.
         let mut exchange = || unsafe { cuThreadExchangeStreamCaptureMode(&mut mode) };
-        let mut result = exchange();
-        if result == CUresult::CUDA_SUCCESS {
-            result = call();
+        let is_exempt = exchange() == CUresult::CUDA_SUCCESS;
+        let result = call();
+        if is_exempt {
             exchange();
         }
         let mut popped = null_mut();
         // SAFETY: this undoes the push.
         unsafe { cuCtxPopCurrent_v2(&mut popped) };
-        result.during(task)
+        result
     }
 
     /// As [`call`](Self::call), for a function that gives a result through a pointer.
@@ -79,10 +124,10 @@ impl Context {
         Ok(unsafe { made.assume_init() })
     }
 
-    /// As [`call`](Self::call), to destroy something. A failure means that the device has failed,
-    /// which the next call that can return an error reports.
+    /// Destroys something, also on a device that has failed. If the driver refuses, its context is
+    /// lost, which the next call that can return an error reports.
     pub fn release(&self, call: impl FnOnce() -> CUresult) {
-        let _ = self.call("clean up", call);
+        self.within(call);
     }
 }
 

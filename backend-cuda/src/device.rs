@@ -89,8 +89,9 @@ impl Device {
         }))
     }
 
-    /// What users are told of it.
-    pub fn description(&self) -> Description {
-        Description::new(DeviceClass::GPU, self.memory, &self.label, "")
+    /// What users are told of it, with any `advice`.
+    pub fn description(&self, advice: Option<String>) -> Description {
+        let advice = advice.map(|advice| format!(" ({advice})")).unwrap_or_default();
+        Description::new(DeviceClass::GPU, self.memory, &format!("{}{advice}", self.label), "")
     }
 }

@@ -7,6 +7,10 @@ use hashaccel_core::{Error, ErrorKind, Result};
 
 use crate::driver::{INSTALL, cuGetErrorName};
 
+/// What to do about a device that has failed, for any cause that is not known to outlast it.
+pub const LOST: &str =
+    "the device and its memory are lost, so open it again, or failing that start a new process";
+
 /// Names what a driver call was for.
 pub trait During {
     /// `task` completes "CUDA could not".
@@ -29,9 +33,11 @@ fn failure(code: CUresult, task: &str) -> Error {
         CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE,
         CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
     ];
-    const UNSUPPORTED: [CUresult; 4] = [
+    const UNSUPPORTED: [CUresult; 6] = [
         CUDA_ERROR_NOT_SUPPORTED,
         CUDA_ERROR_NO_BINARY_FOR_GPU,
+        CUDA_ERROR_INVALID_IMAGE,
+        CUDA_ERROR_INVALID_PTX,
         CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
     ];
@@ -44,6 +50,8 @@ fn failure(code: CUresult, task: &str) -> Error {
         CUDA_ERROR_LAUNCH_FAILED,
         CUDA_ERROR_LAUNCH_TIMEOUT,
     ];
+    let of_captures = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32
+        ..=CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as u32;
     let (kind, advice) = if code == CUDA_ERROR_OUT_OF_MEMORY {
         (ErrorKind::OutOfMemory, "")
     } else if NO_DRIVER.contains(&code) {
@@ -59,16 +67,19 @@ fn failure(code: CUresult, task: &str) -> Error {
             ErrorKind::Unsupported,
             "the default stream cannot be used while a blocking one is captured",
         )
-    } else if code == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED {
-        (ErrorKind::InvalidArgument, "an earlier call has broken the stream's capture; end it")
+    } else if of_captures.contains(&(code as u32)) {
+        (ErrorKind::InvalidArgument, "the stream's capture is broken; end it")
     } else if UNSUPPORTED.contains(&code) {
         (ErrorKind::Unsupported, "")
     } else if MISUSE.contains(&code) {
-        (ErrorKind::Internal, "")
+        (ErrorKind::Internal, "report it, and open the device again")
     } else if FATAL.contains(&code) {
-        (ErrorKind::DeviceFailed, "CUDA recovers from this only in a new process")
+        (
+            ErrorKind::DeviceFailed,
+            "the device and its memory are lost, so open it again in a new process",
+        )
     } else {
-        (ErrorKind::DeviceFailed, "")
+        (ErrorKind::DeviceFailed, LOST)
     };
     let separator = if advice.is_empty() { "" } else { "; " };
     Error::new(kind, format!("CUDA could not {task}: {}{separator}{advice}", name(code)))

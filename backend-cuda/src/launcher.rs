@@ -15,7 +15,7 @@ use crate::driver::Driver;
 use crate::kernels::Kernels;
 use crate::memory::Memory;
 use crate::stream::{Event, Stream};
-use crate::transfer::Staging;
+use crate::transfer::{Staging, spell_out};
 
 /// One open device.
 pub struct Cuda {
@@ -59,7 +59,7 @@ impl Cuda {
 
 impl Launcher for Cuda {
     fn describe(ordinal: u32) -> Result<Option<Description>> {
-        Ok(Device::get(Driver::shared()?, ordinal)?.as_ref().map(Device::description))
+        Ok(Device::get(Driver::shared()?, ordinal)?.map(|device| device.description(None)))
     }
 
     fn open(ordinal: u32, settings: Settings<'_>) -> Result<(Self, Description)> {
@@ -69,7 +69,7 @@ impl Launcher for Cuda {
     fn open_with(options: OpenOptions<'_>) -> Result<(Self, Description)> {
         options.settings.values(hashaccel_gpu::SETTINGS)?;
         let cuda = Self::new(Driver::shared()?, options.ordinal, options.allocator())?;
-        let description = cuda.context.device.description();
+        let description = cuda.context.device.description(cuda.kernels.compiler.cache_trouble());
         Ok((cuda, description))
     }
 
@@ -96,6 +96,10 @@ impl Launcher for Cuda {
 
     unsafe fn free(&self, address: Address) {
         self.memory.free(address);
+    }
+
+    fn check(&self) -> Result<()> {
+        self.context.check()
     }
 
     fn create_stream(&self) -> Result<Handle> {
@@ -128,6 +132,11 @@ impl Launcher for Cuda {
     unsafe fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.copy_to_device(self.stream(stream), from, to) }
+    }
+
+    unsafe fn set(&self, stream: Handle, to: Address, words: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { spell_out(self.stream(stream), words, to) }
     }
 
     unsafe fn download(
@@ -177,6 +186,6 @@ impl Launcher for Cuda {
 impl Drop for Cuda {
     fn drop(&mut self) {
         // Queued work still needs its modules and staging.
-        let _ = self.memory.wait_for_all();
+        self.memory.close();
     }
 }

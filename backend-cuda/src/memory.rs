@@ -47,7 +47,7 @@ struct State {
     sizes: HashMap<Address, u64>,
     /// The sum of `sizes`.
     used: u64,
-    /// Without a pool: what is to be freed once `last_free` is reached.
+    /// What no pool has taken back, to be freed once `last_free` is reached.
     retired: Vec<(Address, u64)>,
     last_free: Event,
 }
@@ -114,27 +114,33 @@ impl Memory {
                 })?
             }
         };
+        let ready = if self.allocator.is_some() { Ok(()) } else { self.allocations.wait() };
         let mut state = self.state.lock();
         state.sizes.insert(address, bytes);
         state.used += bytes;
         self.limit_idle_memory(&state);
-        Ok(address)
+        if ready.is_err() && self.follow(&state, &self.allocations).is_ok() {
+            drop(state);
+            self.free(address);
+        }
+        ready.map(|()| address)
     }
 
     /// Frees an allocation once the work queued so far, on any stream, is done.
     pub fn free(&self, address: Address) {
         let mut state = self.state.lock();
-        let Some(bytes) = state.sizes.remove(&address) else { return };
-        state.used -= bytes;
-        self.limit_idle_memory(&state);
-        // If the free cannot be ordered, the device has failed, and a leak is the lesser harm.
+        // What a failed device holds is freed when it closes.
         if self.follow_all(&state).is_err() {
             return;
         }
-        if self.pool.is_some() {
-            // SAFETY: the allocation is alive, and `frees` follows every use of it.
-            self.context.release(|| unsafe { cuMemFreeAsync(address, self.frees.raw.0) });
-        } else if state.last_free.record(&self.frees).is_ok() {
+        let Some(bytes) = state.sizes.remove(&address) else { return };
+        state.used -= bytes;
+        self.limit_idle_memory(&state);
+        // SAFETY: the allocation is alive, and `frees` follows every use of it.
+        let to_pool = |frees| unsafe { cuMemFreeAsync(address, frees) };
+        if self.pool.is_none() || self.frees.queue("free memory", to_pool).is_err() {
+            // If this fails, so has the device, and no event counts as reached.
+            let _ = state.last_free.record(&self.frees);
             state.retired.push((address, bytes));
         }
         drop(state);
@@ -143,7 +149,7 @@ impl Memory {
         }
     }
 
-    /// Without a pool, releases the freed memory if no work uses it any more.
+    /// Releases the freed memory that no pool has taken back, if no work uses it any more.
     pub fn collect(&self) {
         let mut state = self.state.lock();
         if !state.retired.is_empty() && state.last_free.is_reached() {
@@ -157,7 +163,7 @@ impl Memory {
     }
 
     /// # Safety
-    /// The allocation is not the pool's, and is not in use or used again.
+    /// The allocation is not in use, and is not used again.
     unsafe fn give_back(&self, address: Address, bytes: u64) {
         // SAFETY: the caller's promise, and an allocator outlives its device.
         self.context.release(|| unsafe {
@@ -188,10 +194,20 @@ impl Memory {
         Ok((address != 0).then_some(address))
     }
 
-    /// Returns once no stream has work, not even one that has been destroyed.
-    pub fn wait_for_all(&self) -> Result<()> {
-        self.follow_all(&self.state.lock())?;
-        self.frees.wait()
+    /// Waits until no stream has work, not even one that has been destroyed, and frees what is left.
+    pub fn close(&mut self) {
+        self.context.forget_failure();
+        let followed = self.follow_all(&self.state.lock());
+        let waited =
+            followed.and_then(|()| self.allocations.wait()).and_then(|()| self.frees.wait());
+        // A context that still fails runs nothing. After any other failure, a leak is the lesser harm.
+        if waited.is_ok() || self.context.check().is_err() {
+            let State { sizes, retired, .. } = &mut *self.state.lock();
+            for (address, bytes) in sizes.drain().chain(retired.drain(..)) {
+                // SAFETY: the allocation is alive, and no work is left.
+                unsafe { self.give_back(address, bytes) };
+            }
+        }
     }
 
     /// `None` if memory is short.
@@ -208,7 +224,7 @@ impl Memory {
             })
         };
         match address {
-            Ok(address) => self.allocations.wait().map(|()| Some(address)),
+            Ok(address) => Ok(Some(address)),
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
             Err(error) => Err(error),
         }
@@ -228,15 +244,6 @@ impl Memory {
             let threshold = state.used + self.context.device.memory / IDLE_SHARE;
             let _ = pool.set(CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, threshold);
         }
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        let leftovers: Vec<_> = self.state.get_mut().sizes.keys().copied().collect();
-        leftovers.into_iter().for_each(|address| self.free(address));
-        let _ = self.frees.wait();
-        self.collect();
     }
 }
 

@@ -83,8 +83,7 @@ impl Stream {
 
     /// Makes one driver call that queues work on the stream.
     pub fn queue(&self, task: &str, work: impl FnOnce(CUstream) -> CUresult) -> Result<()> {
-        let work =
-            || self.context.call(task, || work(self.raw.0)).map_err(hashaccel_gpu::refused_work);
+        let work = || self.context.work(task, || work(self.raw.0));
         let Some(Loan { tail, turn }) = &self.loan else { return work() };
         if self.is_captured()? {
             return work();
@@ -92,26 +91,28 @@ impl Stream {
         let _turn = turn.lock();
         if self.raw.0 as usize == PER_THREAD {
             // Each thread has another stream by this name, and they share our scratch.
-            self.context.call(task, || tail.hold_back(self.raw.0))?;
+            self.context.work(task, || tail.hold_back(self.raw.0))?;
         }
         work()?;
         tail.record(self)
     }
 
     /// Holds later work back until our work so far on `earlier` is done. It may move `relay`.
+    /// It fails only if the device has.
     pub fn follow(&self, earlier: &Self, relay: &Event) -> Result<()> {
         let end = match &earlier.loan {
             Some(loan) => &loan.tail,
             None => relay.record(earlier).map(|()| relay)?,
         };
-        self.queue("order two streams", |raw| end.hold_back(raw))
+        self.context
+            .or_wait(self.queue("order two streams", |raw| end.hold_back(raw)), || end.wait())
     }
 
     /// Returns once the work queued so far is done.
     pub fn wait(&self) -> Result<()> {
         self.loan.iter().try_for_each(|loan| loan.tail.wait())?;
         // SAFETY: the handle is alive.
-        self.context.call("finish the queued work", || unsafe { cuStreamSynchronize(self.raw.0) })
+        self.context.work("finish the queued work", || unsafe { cuStreamSynchronize(self.raw.0) })
     }
 }
 
@@ -133,10 +134,12 @@ impl Event {
         Ok(Self { raw: Raw(raw), context: context.clone() })
     }
 
-    /// Moves the event to the end of the work queued on `stream` so far.
+    /// Moves the event to the end of the work queued on `stream` so far, or else waits for that
+    /// work. It fails only if the device has.
     pub fn record(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both handles are alive.
-        self.context.call("record an event", || unsafe { cuEventRecord(self.raw.0, stream.raw.0) })
+        let record = || unsafe { cuEventRecord(self.raw.0, stream.raw.0) };
+        self.context.or_wait(self.context.call("record an event", record), || stream.wait())
     }
 
     /// Makes a stream wait for the point that the event marks now, even if it then moves.
@@ -150,8 +153,9 @@ impl Event {
         let mut reached = false;
         let query = || {
             // SAFETY: the handle is alive.
-            reached = unsafe { cuEventQuery(self.raw.0) } == CUresult::CUDA_SUCCESS;
-            CUresult::CUDA_SUCCESS
+            let result = unsafe { cuEventQuery(self.raw.0) };
+            reached = result != CUresult::CUDA_ERROR_NOT_READY;
+            if reached { result } else { CUresult::CUDA_SUCCESS }
         };
         self.context.call("query an event", query).is_ok() && reached
     }
@@ -159,7 +163,7 @@ impl Event {
     /// Returns once the device has passed the event.
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the handle is alive.
-        self.context.call("finish the queued work", || unsafe { cuEventSynchronize(self.raw.0) })
+        self.context.work("finish the queued work", || unsafe { cuEventSynchronize(self.raw.0) })
     }
 }
 

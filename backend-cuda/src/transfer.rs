@@ -69,12 +69,14 @@ impl Cuda {
         for (bytes, to) in host.chunks(pool.piece_bytes).zip(starts) {
             let piece = pool.take(&self.context)?;
             // SAFETY: the piece is idle and long enough, and is not reused before `last_use`.
-            stream.queue("copy to the device", |raw| unsafe {
+            let queued = stream.queue("copy to the device", |raw| unsafe {
                 piece.host.0.copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len());
                 cuMemcpyHtoDAsync_v2(to, piece.host.0, bytes.len(), raw)
-            })?;
-            piece.last_use.record(stream)?;
+            });
+            let marked = queued.and_then(|()| piece.last_use.record(stream));
+            // Even a failed device may still read it, so it is kept until the device closes.
             pool.spare.lock().push_back(piece);
+            marked?;
         }
         Ok(())
     }
@@ -92,7 +94,7 @@ impl Cuda {
         // A copy to pageable memory that has to wait can hold up other threads' driver calls.
         stream.wait()?;
         // SAFETY: the caller's promise, and `host` stays borrowed until the copy is done.
-        self.context.call("copy from the device", || unsafe {
+        self.context.work("copy from the device", || unsafe {
             cuMemcpyDtoHAsync_v2(host.as_mut_ptr().cast(), device, host.len(), stream.raw.0)
         })?;
         stream.wait()
@@ -114,11 +116,12 @@ impl Cuda {
     }
 }
 
-/// Copies a few whole words by setting them, since a graph would read staging anew at each replay.
+/// Copies a few whole words by setting them. Staging might have to be allocated or waited for, and
+/// a graph would read it anew at each replay.
 ///
 /// # Safety
 /// As many bytes are allocated at `device`.
-unsafe fn spell_out(stream: &Stream, host: &[u8], mut device: Address) -> Result<()> {
+pub unsafe fn spell_out(stream: &Stream, host: &[u8], mut device: Address) -> Result<()> {
     for run in host.as_chunks::<4>().0.chunk_by(|a, b| a == b) {
         let word = u32::from_ne_bytes(run[0]);
         // SAFETY: the caller's promise.
@@ -140,7 +143,11 @@ impl Pool {
             Ok(piece) => piece,
             Err(error) => self.spare.lock().pop_front().ok_or(error)?,
         };
-        piece.last_use.wait().map(|()| piece)
+        if let Err(error) = piece.last_use.wait() {
+            self.spare.lock().push_front(piece);
+            return Err(error);
+        }
+        Ok(piece)
     }
 }
 
@@ -156,8 +163,7 @@ impl Piece {
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        let _ = self.last_use.wait();
-        // SAFETY: the memory is idle, and not used again.
+        // SAFETY: its device has waited for all work, and it is not used again.
         self.context.release(|| unsafe { cuMemFreeHost(self.host.0) });
     }
 }

@@ -25,6 +25,7 @@ fn main() -> ExitCode {
     match std::env::var(CHILD).as_deref() {
         Ok("describe") => print!("{:?}", Cuda::describe(0).err()),
         Ok("find") => print!("{:?}", Compiler::find(90, ANY_DRIVER).err()),
+        Ok("label") => print!("{:?}", Cuda::open(0, Settings("")).unwrap().1.label),
         Ok("image") => print!("{:?}", [80, 90].map(image)),
         _ => return libtest_mimic::run(&Arguments::from_args(), trials()).exit_code(),
     }
@@ -66,6 +67,7 @@ fn trials() -> Vec<libtest_mimic::Trial> {
         trial("nvrtc::faults_are_reported", "nvrtc", unknown_card, faults_are_reported),
         trial("nvrtc::images_are_cached", "nvrtc", unknown_card, |_| images_are_cached()),
         trial("the_current_context_is_left_alone", "cuda", || open(0), the_context_is_left_alone),
+        trial("the_label_tells_of_a_bad_cache", "cuda", || open(0), the_label_tells_of_a_bad_cache),
         trial("a_wrong_library_is_named", "", || Ok(()), |()| a_wrong_library_is_named()),
     ]);
     trials
@@ -111,7 +113,9 @@ fn faults_are_reported(compiler: Compiler) {
 
 fn image(architecture: u32) -> Vec<u8> {
     let compiler = Compiler::find(architecture, ANY_DRIVER).unwrap();
-    compiler.image("empty", "extern \"C\" __global__ void entry() {}").unwrap()
+    let variant =
+        hashaccel_shaders::variants().find(|it| it.kernel().name == "table_copy").unwrap();
+    compiler.image("copy", &variant.cuda()).unwrap()
 }
 
 /// A compilation replaces its file, so a file that keeps its inode was a hit.
@@ -128,6 +132,21 @@ fn images_are_cached() {
     files.keys().for_each(|file| std::fs::write(file, "damaged").unwrap());
     assert!(run().0 == images);
     assert!(files.keys().all(|file| std::fs::read(file).unwrap() != b"damaged"));
+}
+
+fn the_label_tells_of_a_bad_cache(_: Cuda) {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |task, cache: &Path| child(task, "HASHACCEL_CACHE_DIR", cache);
+    run("image", folder.path());
+    assert!(!run("label", folder.path()).contains("cache"));
+
+    let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::write(&file, "damaged").unwrap();
+    assert!(run("label", &file).contains("the kernel cache cannot be written"));
+    run("image", folder.path());
+    let label = run("label", folder.path());
+    let advice = format!("or delete {})", folder.path().display());
+    assert!(label.contains("was damaged") && label.contains(&advice), "{label}");
 }
 
 fn the_context_is_left_alone(cuda: Cuda) {

@@ -145,6 +145,10 @@ impl Launcher for Vulkan {
         self.memory.release(loan);
     }
 
+    fn check(&self) -> Result<()> {
+        self.queue.watch(Ok(()), "go on")
+    }
+
     fn create_stream(&self) -> Result<Handle> {
         Ok(OWN_STREAM)
     }

@@ -110,6 +110,11 @@ pub trait Launcher: Send + Sync + 'static {
     /// Ends such a loan.
     fn release_buffer(&self, _loan: Handle) {}
 
+    /// Fails if the device is known to be lost. It does not ask the driver.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes a stream, whose handle is not zero.
     fn create_stream(&self) -> Result<Handle>;
 
@@ -135,6 +140,12 @@ pub trait Launcher: Send + Sync + 'static {
     ///
     /// Large arguments are uploaded before their launch, so a small copy should never wait.
     unsafe fn upload(&self, stream: Handle, to: Address, from: &[u8]) -> Result<()>;
+
+    /// As [`upload`](Self::upload), for up to 1 KiB in whole words. It neither allocates nor waits.
+    unsafe fn set(&self, stream: Handle, to: Address, words: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.upload(stream, to, words) }
+    }
 
     /// Copies at least one byte, at any alignment, after the stream's work, and waits for that.
     /// `to` is writable, and perhaps not initialized.

@@ -77,6 +77,8 @@ impl Stream {
 
     /// Takes the stream's scratch for one operation.
     pub fn begin(self: &Arc<Self>) -> Result<Passes<'_>> {
+        // Even an operation that has nothing to queue must not succeed on a lost device.
+        self.device.launcher.check()?;
         Ok(Passes {
             stream: self,
             is_recording: self.is_recording()?,

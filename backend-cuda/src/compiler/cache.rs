@@ -1,4 +1,5 @@
-//! Compiled kernels on disk. Whatever goes wrong here is a miss, and costs one compilation.
+//! Compiled kernels on disk. Whatever goes wrong here is a miss, which costs one compilation, and is
+//! told by [`Cache::trouble`].
 //!
 //! A file is `[checksum of the rest: 8 bytes][key][0][image]`. It holds its whole key, so two keys
 //! that share a name are never confused.
@@ -6,12 +7,17 @@
 use std::fs;
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use super::absolute_path_in;
 
 /// No file of ours comes near this, so a longer one is not read.
 const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// The file that says what last went wrong with another, for later processes to tell.
+const NOTE: &str = "trouble.txt";
 
 /// A folder of compiled kernels.
 pub struct Cache {
@@ -33,30 +39,81 @@ impl Cache {
 
     /// The image stored under `key`, which is text with no zero byte.
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
-        let path = self.path(key);
-        fs::metadata(&path).ok().filter(|file| file.is_file() && file.len() <= MAX_FILE_BYTES)?;
-        let file = fs::read(path).ok()?;
-        let (checksum, body) = file.split_first_chunk()?;
-        let image = body.strip_prefix(key.as_bytes())?.strip_prefix(&[0])?;
-        (*checksum == hash(body).to_le_bytes()).then(|| image.to_vec())
+        let file = read(&self.path(key)).unwrap_or_else(|cause| {
+            self.note(&format!("could not be read ({})", cause.kind()));
+            None
+        })?;
+        let whole =
+            file.split_first_chunk().filter(|(sum, body)| **sum == hash(body).to_le_bytes());
+        let Some((_, body)) = whole else {
+            self.note("was damaged");
+            return None;
+        };
+        Some(body.strip_prefix(key.as_bytes())?.strip_prefix(&[0])?.to_vec())
     }
 
-    /// Stores an image. Other processes see the old file or the new, never a part.
+    /// Stores an image.
     pub fn put(&self, key: &str, image: &[u8]) {
-        let write = || -> io::Result<()> {
-            let body = [key.as_bytes(), &[0], image].concat();
-            fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&hash(&body).to_le_bytes())?;
-            file.write_all(&body)?;
-            file.persist(self.path(key))?;
-            Ok(())
+        let body = [key.as_bytes(), &[0], image].concat();
+        let file = [&hash(&body).to_le_bytes(), &body[..]].concat();
+        if let Err(cause) = self.replace(&self.path(key), &file) {
+            self.note(&format!("could not be written ({})", cause.kind()));
+        }
+    }
+
+    /// What makes kernels compile more than once, and what to do. The folder comes last, since a
+    /// device's label is cut short.
+    pub fn trouble(&self) -> Option<String> {
+        let folder = self.folder.display();
+        if let Err(cause) = self.draft(b"test") {
+            return Some(format!(
+                "the kernel cache cannot be written ({}), so set HASHACCEL_CACHE_DIR to another \
+                 folder than {folder}",
+                cause.kind()
+            ));
+        }
+        let what = match read(&self.folder.join(NOTE)) {
+            Ok(note) => String::from_utf8_lossy(&note?).into_owned(),
+            Err(_) => "is another user's".into(),
         };
-        let _ = write();
+        Some(format!(
+            "a file in the kernel cache {what}, so set HASHACCEL_CACHE_DIR to a folder of your own, \
+             or delete {folder}"
+        ))
+    }
+
+    /// If even this fails, `trouble` finds that the folder cannot be written.
+    fn note(&self, what: &str) {
+        let _ = self.replace(&self.folder.join(NOTE), what.as_bytes());
+    }
+
+    /// Other processes see the old file or the new, never a part.
+    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.draft(bytes)?.persist(path)?;
+        Ok(())
+    }
+
+    fn draft(&self, bytes: &[u8]) -> io::Result<NamedTempFile> {
+        fs::create_dir_all(&self.folder)?;
+        let mut file = NamedTempFile::new_in(&self.folder)?;
+        file.write_all(bytes).map(|()| file)
     }
 
     fn path(&self, key: &str) -> PathBuf {
         self.folder.join(format!("{:016x}.cuda", hash(key.as_bytes())))
+    }
+}
+
+/// `None` if there is no such file.
+fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    let is_ours = |file: fs::Metadata| file.is_file() && file.len() <= MAX_FILE_BYTES;
+    let bytes = fs::metadata(path).and_then(|file| match is_ours(file) {
+        true => fs::read(path),
+        false => Err(io::ErrorKind::InvalidData.into()),
+    });
+    match bytes {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => bytes.map(Some),
     }
 }
 
@@ -69,12 +126,34 @@ fn hash(bytes: &[u8]) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::{Cache, fs};
+    use super::{Cache, NOTE, fs};
 
     fn cache() -> (tempfile::TempDir, Cache) {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("not/made/yet");
         (root, Cache { folder })
+    }
+
+    #[track_caller]
+    fn tells(trouble: Option<String>, what: &str) {
+        let trouble = trouble.unwrap();
+        assert!(trouble.contains(what) && trouble.contains("set HASHACCEL_CACHE_DIR"), "{trouble}");
+    }
+
+    /// Permissions do not bind root, so a thread gives that up. For anyone else, nothing changes.
+    #[cfg(target_os = "linux")]
+    fn without_root<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+        let work = || {
+            // SAFETY: it has no requirements.
+            unsafe { libc::setfsuid(65534) };
+            work()
+        };
+        std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+    }
+
+    #[cfg(target_os = "linux")]
+    fn allow(path: &std::path::Path, mode: u32) {
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
     }
 
     #[test]
@@ -85,7 +164,7 @@ mod tests {
         assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 1);
 
         fs::copy(cache.path("key"), cache.path("ke")).unwrap();
-        assert_eq!(cache.get("ke"), None);
+        assert_eq!((cache.get("ke"), cache.get("absent"), cache.trouble()), (None, None, None));
     }
 
     #[test]
@@ -99,6 +178,8 @@ mod tests {
             for damaged in [&whole[..at], &changed] {
                 fs::write(cache.path("key"), damaged).unwrap();
                 assert_eq!(cache.get("key"), None, "byte {at}");
+                tells(cache.trouble(), "was damaged");
+                fs::remove_file(cache.folder.join(NOTE)).unwrap();
             }
         }
         cache.put("key", b"image");
@@ -119,32 +200,36 @@ mod tests {
                 });
             }
         });
-        assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 1);
+        assert_eq!((fs::read_dir(&cache.folder).unwrap().count(), cache.trouble()), (1, None));
     }
 
     #[test]
     #[cfg(target_os = "linux")]
     fn a_read_only_folder_still_gives_what_it_has() {
-        use std::os::unix::fs::PermissionsExt;
-
         let (root, cache) = cache();
         cache.put("old", b"image");
-        let allow = |path: &std::path::Path, mode| {
-            fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
-        };
         cache.folder.ancestors().take(4).for_each(|folder| allow(folder, 0o555));
         allow(&cache.path("old"), 0o444);
-        let as_another_user = || {
-            // SAFETY: it has no requirements. Permissions do not bind root, so this thread gives
-            // that up; for anyone else the call does nothing.
-            unsafe { libc::setfsuid(65534) };
+        let (found, trouble) = without_root(|| {
             cache.put("new", b"image");
-            [cache.get("old"), cache.get("new")]
-        };
-        let found = std::thread::scope(|scope| scope.spawn(as_another_user).join().unwrap());
+            ([cache.get("old"), cache.get("new")], cache.trouble())
+        });
         cache.folder.ancestors().take(4).for_each(|folder| allow(folder, 0o700));
         assert_eq!(found, [Some(b"image".to_vec()), None]);
+        tells(trouble, "cannot be written (permission denied)");
         root.close().unwrap();
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_folder_with_the_files_of_another_user_is_a_miss() {
+        let (_root, cache) = cache();
+        cache.put("key", b"image");
+        cache.folder.ancestors().take(4).for_each(|folder| allow(folder, 0o777));
+        allow(&cache.path("key"), 0);
+        let (found, trouble) = without_root(|| (cache.get("key"), cache.trouble()));
+        assert_eq!(found, None);
+        tells(trouble, "could not be read (permission denied)");
     }
 
     #[test]
@@ -152,8 +237,9 @@ mod tests {
         let (_root, cache) = cache();
         fs::create_dir_all(cache.path("key")).unwrap();
         cache.put("key", b"image");
+        tells(cache.trouble(), "could not be written");
         assert_eq!(cache.get("key"), None);
-        assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(&cache.folder).unwrap().count(), 2, "the folder and the note");
     }
 
     #[test]
@@ -162,5 +248,6 @@ mod tests {
         fs::write(root.path().join("not"), "a file").unwrap();
         cache.put("key", b"image");
         assert_eq!(cache.get("key"), None);
+        tells(cache.trouble(), "cannot be written");
     }
 }

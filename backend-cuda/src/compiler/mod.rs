@@ -86,6 +86,14 @@ impl Compiler {
         Ok(image)
     }
 
+    /// What keeps the disk cache from working, and what to do about it.
+    pub fn cache_trouble(&self) -> Option<String> {
+        match &self.cache {
+            Some(cache) => cache.trouble(),
+            None => Some("there is no kernel cache, so set HASHACCEL_CACHE_DIR to a folder".into()),
+        }
+    }
+
     /// Compiles `source`, which messages call `name`.
     pub fn compile(&self, name: &str, source: &str) -> Result<Output> {
         self.nvrtc.compile(name, source, &self.options(), self.target)

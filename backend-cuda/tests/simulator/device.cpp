@@ -1,13 +1,16 @@
 // Devices, and their primary contexts.
 
+#include <utility>
 #include <vector>
 
 #include "simulator.hpp"
 
+std::mutex the_lock;
+
 namespace {
 
-std::mutex the_lock;
 bool started;
+int (*trap)(Step);
 thread_local std::vector<Context*> context_stack;
 
 // The second card takes the backend's other paths: NVRTC does not know it, and it has no pools.
@@ -42,6 +45,20 @@ int answer(T* out, U value) {
 
 Call::Call() : lock(the_lock), context(current()) {}
 
+int Call::failure(Step step) {
+  if (context.is_lost) return ILLEGAL_ADDRESS;
+  int result = trap && step != Step::OTHER ? trap(step) : SUCCESS;
+  if (result == ILLEGAL_ADDRESS) context.is_lost = true, drop_work(context);
+  return result;
+}
+
+// For tests. From now on, each call but those of Step::OTHER first asks `result_of`, and has no
+// effect unless that gives SUCCESS.
+API simulator_set_trap(int (*result_of)(Step)) {
+  std::lock_guard lock(the_lock);
+  return answer(&trap, result_of);
+}
+
 API cuInit(unsigned flags) { return answer(&started, flags == 0); }
 API cuDriverGetVersion(int* version) { return answer(version, 13990); }
 API cuDeviceGetCount(int* count) { return card(0), answer(count, 2); }
@@ -51,7 +68,9 @@ API cuDeviceTotalMem_v2(size_t* bytes, int device) {
 }
 
 API cuGetErrorName(int code, const char** name) {
-  *name = code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : nullptr;
+  *name = code == OUT_OF_MEMORY     ? "CUDA_ERROR_OUT_OF_MEMORY"
+          : code == ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS"
+                                    : nullptr;
   return *name ? SUCCESS : INVALID_VALUE;
 }
 
@@ -90,6 +109,7 @@ API cuDeviceGetAttribute(int* value, int attribute, int device) {
 
 API cuDevicePrimaryCtxRetain(Context** context, int device) {
   std::lock_guard lock(the_lock);
+  if (card(device).is_lost) return ILLEGAL_ADDRESS;
   ++card(device).retains;
   return answer(context, &card(device));
 }
@@ -99,6 +119,7 @@ API cuDevicePrimaryCtxRelease_v2(int device) {
   Context& context = card(device);
   require(context.retains > 0, "each release follows a retain");
   if (--context.retains == 0) {
+    if (std::exchange(context.is_lost, false)) context.handles.clear(), drop_memory(context);
     require(context.unfinished_work == 0, "all work has been waited for when its context ends");
     require(context.handles.empty(), "no stream, event, pool or module is leaked");
     require(context.allocations == 0, "no memory is leaked");

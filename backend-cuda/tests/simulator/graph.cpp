@@ -25,7 +25,7 @@ bool a_blocking_stream_is_captured() { return blocking_captures > 0; }
 API cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, thread_mode), SUCCESS; }
 
 API cuStreamIsCapturing(Stream* stream, int* status) {
-  Call call;
+  BEGIN(OTHER);
   if (is_legacy(stream) && a_blocking_stream_is_captured()) return CAPTURE_IMPLICIT;
   // Like cuStreamGetCtx, it may be asked about a stream of another context.
   *status =

@@ -84,35 +84,62 @@ void require_inside(char* address, size_t bytes, bool on_host, const Context* co
 }
 
 // Queues work on device memory, which must be there when the work runs.
-int queue(Stream* stream, char* device, size_t bytes, std::function<void(Context*)> work) {
-  Call call;
+int queue(Stream* stream, char* device, size_t bytes, std::function<void(Context*)> work,
+          bool is_download = false) {
+  BEGIN(QUEUE);
   call.use(stream).push({[=, context = &call.context] {
     require_inside(device, bytes, false, context);
     work(context);
   }});
+  if (Queue& queue = *call.use(stream).queue; is_download) queue.last_download = queue.end();
   return SUCCESS;
 }
 
 }  // namespace
 
-API cuMemAlloc_v2(char** address, size_t bytes) {
-  return allocate(address, bytes, Kind::PLAIN, Call().context);
+void drop_memory(Context& context) {
+  for (auto next = allocations.begin(); next != allocations.end();) {
+    auto [address, allocation] = *next++;
+    if (allocation.context == &context) release(address, allocation.kind, context);
+  }
 }
+
+// For tests: how many allocations the devices have, once all work is done.
+API simulator_allocations() {
+  std::lock_guard lock(the_lock);
+  finish_all_work();
+  return std::count_if(allocations.begin(), allocations.end(),
+                       [](const auto& each) { return each.second.kind != Kind::LOCKED_HOST; });
+}
+
+API cuMemAlloc_v2(char** address, size_t bytes) {
+  BEGIN(ALLOCATE);
+  return allocate(address, bytes, Kind::PLAIN, call.context);
+}
+
+// It also takes pooled memory, whose work it does not wait for.
 API cuMemFree_v2(char* address) {
   require_no_capture();
-  return release(address, Kind::PLAIN, Call().context);
-}
-API cuMemFreeHost(char* address) {
-  require_no_capture();
-  return release(address, Kind::LOCKED_HOST, Call().context);
+  BEGIN(OTHER);
+  auto found = allocations.find(address);
+  bool is_pooled = found != allocations.end() && found->second.kind == Kind::POOLED;
+  require(!is_pooled || found->second.is_ready, "pooled memory is freed after it is allocated");
+  return release(address, is_pooled ? Kind::POOLED : Kind::PLAIN, call.context);
 }
 
 API cuMemHostAlloc(char** address, size_t bytes, unsigned) {
-  return allocate(address, bytes, Kind::LOCKED_HOST, Call().context);
+  BEGIN(LOCK_HOST_MEMORY);
+  return allocate(address, bytes, Kind::LOCKED_HOST, call.context);
+}
+
+API cuMemFreeHost(char* address) {
+  require_no_capture();
+  BEGIN(OTHER);
+  return release(address, Kind::LOCKED_HOST, call.context);
 }
 
 API cuMemPoolCreate(Pool** pool, const PoolProperties* properties) {
-  Call call;
+  BEGIN(CREATE);
   require(call.context.has_pools, "only a device that has pools is asked for one");
   const auto& [allocation_type, handle_types, location_type, device, rest] = *properties;
   require(allocation_type == 1 && handle_types == 0 && location_type == 1 && device == 0 &&
@@ -123,11 +150,16 @@ API cuMemPoolCreate(Pool** pool, const PoolProperties* properties) {
 }
 
 API cuMemPoolDestroy(Pool* pool) { return Call().destroy(pool); }
-API cuMemPoolTrimTo(Pool* pool, size_t) { return Call().use(pool), SUCCESS; }
+
+API cuMemPoolTrimTo(Pool* pool, size_t) {
+  BEGIN(OTHER);
+  return call.use(pool), SUCCESS;
+}
 
 API cuMemPoolSetAttribute(Pool* pool, int attribute, void* value) {
   enum { REUSE_ALLOW_INTERNAL_DEPENDENCIES = 3, RELEASE_THRESHOLD = 4 };
-  Call().use(pool);
+  BEGIN(OTHER);
+  call.use(pool);
   require(
       value && (attribute == REUSE_ALLOW_INTERNAL_DEPENDENCIES || attribute == RELEASE_THRESHOLD),
       "a pool's attribute is known");
@@ -135,7 +167,7 @@ API cuMemPoolSetAttribute(Pool* pool, int attribute, void* value) {
 }
 
 API cuMemAllocFromPoolAsync(char** address, size_t bytes, Pool* pool, Stream* stream) {
-  Call call;
+  BEGIN(ALLOCATE);
   call.use(pool);
   require(!call.use(stream).capture, "a graph owns no memory");
   if (int failure = allocate(address, bytes, Kind::POOLED, call.context)) return failure;
@@ -144,7 +176,7 @@ API cuMemAllocFromPoolAsync(char** address, size_t bytes, Pool* pool, Stream* st
 }
 
 API cuMemFreeAsync(char* address, Stream* stream) {
-  Call call;
+  BEGIN(QUEUE);
   auto free = [address, context = &call.context] { release(address, Kind::POOLED, *context); };
   call.use(stream).push({free, [] { return true; }});
   return SUCCESS;
@@ -158,7 +190,8 @@ API cuMemcpyHtoDAsync_v2(char* device, char* host, size_t bytes, Stream* stream)
 }
 
 API cuMemcpyDtoHAsync_v2(char* host, char* device, size_t bytes, Stream* stream) {
-  return queue(stream, device, bytes, [=](Context*) { std::memcpy(host, device, bytes); });
+  return queue(
+      stream, device, bytes, [=](Context*) { std::memcpy(host, device, bytes); }, true);
 }
 
 API cuMemsetD32Async(uint32_t* device, uint32_t value, size_t words, Stream* stream) {

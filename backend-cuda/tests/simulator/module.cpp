@@ -36,7 +36,7 @@ unsigned static_bytes(const Kernel* kernel) { return kernel->shared_end - kernel
 }  // namespace
 
 API cuModuleLoadData(Module** module, const Image* image) {
-  Call call;
+  BEGIN(LOAD);
   require_no_capture();
   int card = call.context.architecture;
   require(image->is_ptx ? image->architecture <= card : image->architecture == card,
@@ -52,13 +52,14 @@ API cuModuleUnload(Module* module) { return Call().destroy(module); }
 
 API cuModuleGetFunction(Module** function, Module* module, const char* name) {
   require(name == std::string("entry"), "the function exists");
-  *function = &Call().use(module);
+  BEGIN(LOAD);
+  *function = &call.use(module);
   return SUCCESS;
 }
 
 API cuFuncSetAttribute(Module* function, int attribute, unsigned bytes) {
   enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
-  Call call;
+  BEGIN(OTHER);
   require(attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES, "a function's attribute is known");
   if (bytes >
       most_shared_bytes(call.context.architecture) - static_bytes(call.use(function).kernel))
@@ -70,7 +71,7 @@ API cuFuncSetAttribute(Module* function, int attribute, unsigned bytes) {
 API cuLaunchKernel(Module* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                    unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                    Stream* stream, const char** parameters, void** extra) {
-  Call call;
+  BEGIN(QUEUE);
   const Kernel* kernel = call.use(function).kernel;
   require(blocks_y == 1 && blocks_z == 1 && threads_y == 1 && threads_z == 1 && !extra,
           "a launch is along x, with nothing extra");

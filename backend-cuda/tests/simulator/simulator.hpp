@@ -20,7 +20,23 @@
 #define API extern "C" __attribute__((visibility("default"))) int
 
 // The driver's results.
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_READY = 600, CAPTURE_IMPLICIT = 906 };
+enum {
+  SUCCESS = 0,
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  NOT_READY = 600,
+  // This one loses its context.
+  ILLEGAL_ADDRESS = 700,
+  CAPTURE_IMPLICIT = 906
+};
+
+// What a call does, by which a test chooses those that fail: see `simulator_set_trap`.
+enum class Step { ALLOCATE, LOCK_HOST_MEMORY, LOAD, CREATE, QUEUE, WAIT, OTHER };
+
+// Declares `call`, and returns if the call is to fail.
+#define BEGIN(step) \
+  Call call;        \
+  if (int failure = call.failure(Step::step)) return failure
 
 inline void require(bool holds, const char* rule) {
   if (holds) return;
@@ -52,13 +68,20 @@ struct Context {
   std::set<const void*> handles = {};
   int allocations = 0;
   uint64_t unfinished_work = 0;
+  // If so, every call fails, until its last release starts it afresh.
+  bool is_lost = false;
 };
 
 constexpr uint64_t MEMORY_BYTES = 12ull << 30;
 
+extern std::mutex the_lock;
+
 // Held for the whole of each call that needs a current context.
 struct Call {
   Call();
+
+  // The result of a call that is not to go on, or SUCCESS.
+  int failure(Step step);
 
   template <typename T>
   T* create(T* object) {
@@ -74,6 +97,7 @@ struct Call {
   Stream& use(Stream* stream);
   template <typename T>
   int destroy(T* handle) {
+    if (context.is_lost) return ILLEGAL_ADDRESS;
     context.handles.erase(&use(handle));
     delete handle;
     return SUCCESS;
@@ -98,6 +122,8 @@ struct Queue {
   Context& context;
   uint64_t done = 0;
   std::deque<Work> pending = {};
+  // The end of its last copy to the host.
+  uint64_t last_download = 0;
 };
 
 struct Graph {
@@ -113,6 +139,12 @@ struct Stream {
 
   void push(Queue::Work work);
 };
+
+// What a lost context no longer runs, and what it gives up at its last release.
+void drop_work(const Context& context);
+void drop_memory(Context& context);
+// Runs the work of every stream, as a card would in time.
+void finish_all_work();
 
 // Comes first in each call that a capture forbids on any stream, unless the thread is exempt.
 void require_no_capture();

@@ -1,5 +1,6 @@
 // Streams and events.
 
+#include <algorithm>
 #include <map>
 
 #include "simulator.hpp"
@@ -30,11 +31,15 @@ void run_what_needs_no_waiter() {
   }
 }
 
-int finish(const Event& event) {
+// A wait that fails has not waited. Only its copies to the host are done, since the real driver
+// makes those to pageable memory before it returns from them.
+int finish(Call& call, Event event) {
   require_no_capture();
+  int result = call.failure(Step::WAIT);
+  if (result && event.queue) event.point = std::min(event.point, event.queue->last_download);
   event.wait();
   run_what_needs_no_waiter();
-  return SUCCESS;
+  return result;
 }
 
 // The driver lets an event be recorded in a capture, but whatever follows it then joins the graph.
@@ -51,6 +56,20 @@ void Queue::run_until(uint64_t point) {
     pending.pop_front();
     --context.unfinished_work;
   }
+}
+
+void drop_work(const Context& context) {
+  for (const auto& queue : busy) {
+    if (&queue->context != &context) continue;
+    queue->context.unfinished_work -= queue->pending.size();
+    queue->done = queue->end();
+    queue->pending.clear();
+  }
+}
+
+void finish_all_work() {
+  for (const auto& queue : busy) queue->run_until(queue->end());
+  busy.clear();
 }
 
 Stream& Call::use(Stream* stream) {
@@ -80,7 +99,7 @@ void Stream::push(Queue::Work work) {
 
 API cuStreamCreate(Stream** stream, unsigned flags) {
   require(flags == 1, "streams are non-blocking");
-  Call call;
+  BEGIN(CREATE);
   *stream = call.create(new Stream{std::make_shared<Queue>(Queue{call.context}), false});
   return SUCCESS;
 }
@@ -92,16 +111,19 @@ API cuStreamDestroy_v2(Stream* stream) {
 }
 
 API cuStreamGetCtx(Stream* stream, Context** context) {
-  Call call;
+  BEGIN(OTHER);
   *context = &stream->queue->context;
   return SUCCESS;
 }
 
-API cuStreamSynchronize(Stream* stream) { return finish(end_of(Call().use(stream))); }
+API cuStreamSynchronize(Stream* stream) {
+  Call call;
+  return finish(call, end_of(call.use(stream)));
+}
 
 API cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
   require(flags == 0, "a wait has no flags");
-  Call call;
+  BEGIN(QUEUE);
   Event now = call.use(event);
   call.use(stream).push({[now] { now.wait(); }, [now] { return now.is_reached(); }});
   return SUCCESS;
@@ -109,19 +131,26 @@ API cuStreamWaitEvent(Stream* stream, Event* event, unsigned flags) {
 
 API cuEventCreate(Event** event, unsigned flags) {
   require(flags == 2, "events are not timed");
-  *event = Call().create(new Event);
+  BEGIN(CREATE);
+  *event = call.create(new Event);
   return SUCCESS;
 }
 
 API cuEventDestroy_v2(Event* event) { return Call().destroy(event); }
+
 API cuEventQuery(Event* event) {
   require_no_capture();
-  return Call().use(event).is_reached() ? SUCCESS : NOT_READY;
+  BEGIN(WAIT);
+  return call.use(event).is_reached() ? SUCCESS : NOT_READY;
 }
-API cuEventSynchronize(Event* event) { return finish(Call().use(event)); }
+
+API cuEventSynchronize(Event* event) {
+  Call call;
+  return finish(call, call.use(event));
+}
 
 API cuEventRecord(Event* event, Stream* stream) {
-  Call call;
+  BEGIN(QUEUE);
   call.use(event) = end_of(call.use(stream));
   return SUCCESS;
 }

@@ -78,9 +78,9 @@ pub fn is_soak() -> bool {
     std::env::var_os("HASHACCEL_SOAK").is_some()
 }
 
-/// Whether the slower benches run it. They leave shapes that are much like others to the soak.
-pub fn is_sampled(operation: &Operation) -> bool {
-    is_soak() || !["index_8", "map_7"].iter().any(|shape| operation.name.starts_with(shape))
+/// Whether its shape is unlike the others. The slower benches leave the rest to the soak.
+pub fn is_distinct(operation: &Operation) -> bool {
+    !["index_8", "map_7"].iter().any(|shape| operation.name.starts_with(shape))
 }
 
 pub fn all() -> Vec<Operation> {

@@ -14,18 +14,22 @@ pub enum Point {
     Host,
     /// An allocation on the device.
     Memory,
-    /// One of Vulkan's buffers to copy through.
+    /// A buffer to copy through.
     Staging,
     /// A block from which Vulkan's buffers are cut.
     Block,
-    /// The making of a Vulkan pipeline.
+    /// The loading of a kernel.
     Kernel,
-    /// A submission to Vulkan's queue.
+    /// The making of a CUDA stream, event or pool.
+    Handle,
+    /// A submission to Vulkan's queue, or anything that goes on a CUDA stream.
     Submission,
-    /// A wait for that queue, or a look at its progress.
+    /// A wait for such work, or a look at its progress.
     Wait,
-    /// A submission that finds the device lost, or a call to the wrapped backend that does.
+    /// A call that finds the device lost.
     Loss,
+    /// A call to CUDA's driver that fails for no known cause, and leaves its context working.
+    Unknown,
     /// A call to the wrapped backend, which panics.
     Panic,
 }

@@ -2,6 +2,8 @@
 //!
 //! The answers wanted are those of the same call with no failure, which the suite holds to its models.
 
+use std::fmt::Debug;
+
 use hashaccel::{Error, ErrorKind, Result, Stream};
 
 use crate::operation::{Answer, Entries, Operation, Subject};
@@ -17,6 +19,8 @@ pub struct Bench {
     /// The memory that is held, in any unit, once all work is done.
     pub held: fn() -> u64,
     pub rows: u32,
+    /// Whether an operation shows anything here that it does not show elsewhere.
+    pub takes: fn(&Operation) -> bool,
 }
 
 /// A kind of failure, by what is promised after it.
@@ -29,27 +33,41 @@ pub enum Failure {
     FailedWait,
     /// Every later call fails.
     Loss,
+    Unknown,
     Panic,
 }
 
 impl Failure {
     fn points(self) -> &'static [Point] {
+        use Point::{Block, Handle, Host, Kernel, Memory, Staging};
         match self {
-            Self::Shortage => &[Point::Host, Point::Memory, Point::Staging, Point::Block],
+            Self::Shortage => &[Host, Memory, Staging, Block, Kernel, Handle],
             Self::RefusedSubmission => &[Point::Submission],
             Self::FailedWait => &[Point::Wait],
             Self::Loss => &[Point::Loss],
+            Self::Unknown => &[Point::Unknown],
             Self::Panic => &[Point::Panic],
         }
     }
 
-    /// How long it lasts: for a moment, or to the end of the call. A submission is tried twice.
-    fn spells(self) -> &'static [u64] {
+    /// How long it lasts from a step on: for a moment, or to the end of the call. A submission is tried
+    /// twice. Submissions and waits are many and much alike, so they take the two in turn.
+    fn spells(self, step: u64) -> &'static [u64] {
         match self {
             Self::Shortage => &[1, u64::MAX],
-            Self::RefusedSubmission | Self::FailedWait => &[2, u64::MAX],
-            Self::Loss | Self::Panic => &[1],
+            Self::RefusedSubmission | Self::FailedWait => {
+                if step.is_multiple_of(2) {
+                    &[2]
+                } else {
+                    &[u64::MAX]
+                }
+            }
+            Self::Loss | Self::Unknown | Self::Panic => &[1],
         }
+    }
+
+    fn is_for_good(self) -> bool {
+        matches!(self, Self::Loss | Self::Unknown | Self::Panic)
     }
 }
 
@@ -65,7 +83,8 @@ struct Turns<'a> {
 /// Tries every step, or a seeded `sample` of them. Returns how many calls failed.
 pub fn fail_in_turn(bench: Bench, operation: &Operation, failure: Failure, sample: usize) -> usize {
     let start = || (operation.start)(&(bench.open)().unwrap(), bench.rows);
-    let (before, mut subject) = (start().entries(), start());
+    let before = start().entries();
+    let mut subject = start();
     let (answer, steps) = Trap::never(failure.points()).around(|| subject.call());
     let turns = Turns {
         bench,
@@ -79,10 +98,27 @@ pub fn fail_in_turn(bench: Bench, operation: &Operation, failure: Failure, sampl
 
     let trap = |skip, &times| Trap { points: failure.points(), skip, times };
     let mut traps: Vec<_> = (0..steps)
-        .flat_map(|skip| failure.spells().iter().map(move |times| trap(skip, times)))
+        .flat_map(|skip| failure.spells(skip).iter().map(move |times| trap(skip, times)))
         .collect();
     fastrand::Rng::with_seed(crc32fast::hash(operation.name.as_bytes()).into()).shuffle(&mut traps);
     traps.into_iter().take(sample).filter(|&trap| turns.without_a_leak(trap)).count()
+}
+
+/// Opens a device with every one of these points failing, from each step on. Nothing may be left.
+pub fn fail_opening<T: Debug, H: Debug + PartialEq>(
+    open: fn() -> Result<T>,
+    held: fn() -> H,
+    points: &'static [Point],
+) {
+    let before = held();
+    let steps = Trap::never(points).around(|| open().unwrap()).1;
+    assert!(steps >= 4);
+    for skip in 0..steps {
+        let error = Trap { skip, ..Trap::always(points) }.around(open).0.unwrap_err();
+        let is_refusal = error.message().contains("free some memory");
+        assert!(is_refusal || error.kind() == ErrorKind::OutOfMemory, "{error:?}");
+        assert_eq!(held(), before, "{error}");
+    }
 }
 
 impl Turns<'_> {
@@ -102,12 +138,10 @@ impl Turns<'_> {
         let error = match result {
             Err(error) => error,
             // The device failed only while the call gave back its scratch, which the next call reports.
-            Ok(answer) if matches!(self.failure, Failure::Loss | Failure::Panic) => {
+            Ok(answer) if self.failure.is_for_good() => {
                 assert!(self.answer.equals(&*answer), "{trap:?} was passed: the answer is wrong");
-                assert_eq!(
-                    subject.call().err().map(|later| later.kind()),
-                    Some(ErrorKind::DeviceFailed)
-                );
+                let later = subject.call().err().map(|later| later.kind());
+                assert_eq!(later, Some(ErrorKind::DeviceFailed), "{trap:?} was passed");
                 return false;
             }
             Ok(answer) => {
@@ -131,7 +165,7 @@ impl Turns<'_> {
                 assert!(error.message().contains("free some memory"), "{context}");
                 self.check_interrupted(&error, subject, context);
             }
-            Failure::Loss | Failure::Panic => {
+            Failure::Loss | Failure::Unknown | Failure::Panic => {
                 let text = if self.failure == Failure::Panic { PANIC } else { "lost" };
                 assert!(error.message().contains(text), "{context}");
                 let later = subject.call().err().expect(context);

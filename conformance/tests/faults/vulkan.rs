@@ -10,7 +10,7 @@ use crate::driver::{self, BLOCKS, LARGEST, MOST_FILLED, MOST_GROUPS};
 use crate::operation;
 use crate::tables::keys;
 use crate::trap::{Point, Trap};
-use crate::turns::Bench;
+use crate::turns::{Bench, fail_opening};
 
 // These stay open, to keep their kernels.
 static SMALL: LazyLock<Result<Device>> = LazyLock::new(|| driver::open("vulkan/limits=small"));
@@ -22,11 +22,13 @@ pub const BENCH: Bench = Bench {
     open: || Stream::new(&SMALL.clone()?),
     held: || buffers_after(&SMALL),
     rows: 6000,
+    takes: |_| true,
 };
 pub const PARTITIONED: Bench = Bench {
     name: "partitioned",
     open: || Stream::new(&IN_PARTS.clone()?),
     held: || buffers_after(&IN_PARTS),
+    takes: |it| ["::any", "::queued", "::find"].iter().any(|call| it.name.ends_with(call)),
     ..BENCH
 };
 
@@ -59,16 +61,7 @@ fn held() -> [u64; 3] {
 }
 
 fn opening_survives_each_failure() {
-    let (before, points) =
-        (held(), &[Point::Memory, Point::Staging, Point::Block, Point::Submission]);
-    let (_, steps) = Trap::never(points).around(|| drop(fresh().unwrap()));
-    assert!(steps >= 4);
-    for skip in 0..steps {
-        let error = Trap { skip, ..Trap::always(points) }.around(fresh).0.unwrap_err();
-        let is_refusal = error.message().contains("free some memory");
-        assert!(is_refusal || error.kind() == ErrorKind::OutOfMemory, "{error:?}");
-        assert_eq!(held(), before, "{error}");
-    }
+    fail_opening(fresh, held, &[Point::Memory, Point::Staging, Point::Block, Point::Submission]);
 }
 
 /// A download comes after the change whose results it brings, so it must not fail for want of memory.
@@ -140,10 +133,12 @@ fn one_refused_submission_is_made_again() {
 fn a_lost_device_says_so_and_opens_again() {
     let (other, before) = (Buffer::from_slice(SMALL.as_ref().unwrap(), &[7u32]).unwrap(), held());
     let device = fresh().unwrap();
-    let (mut buffer, set) =
+    let (mut buffer, mut set) =
         (Buffer::<u32>::zeros(&device, 1).unwrap(), Set::<u32>::new(&device).unwrap());
     let (first, _) = Trap::always(&[Point::Loss]).around(|| buffer.write(0, &[1]));
-    for result in [first, device.wait(), set.len().map(drop), buffer.to_vec().map(drop)] {
+    for result in
+        [first, device.wait(), set.reserve(0), set.len().map(drop), buffer.to_vec().map(drop)]
+    {
         fails(result, ErrorKind::DeviceFailed, "are lost, so open it again");
     }
     let again = fresh().unwrap();
@@ -156,7 +151,7 @@ fn a_lost_device_says_so_and_opens_again() {
 /// The small sizes allow 23 workgroups, which most of the operations would pass if they were not cut.
 fn every_operation_is_cut_into_short_submissions() {
     let (mut operations, mut cut) = (operation::all(), 0);
-    operations.retain(operation::is_sampled);
+    operations.retain(operation::is_distinct);
     for operation in &operations {
         let mut subject = (operation.start)(&(BENCH.open)().unwrap(), BENCH.rows);
         MOST_GROUPS.store(0, SeqCst);

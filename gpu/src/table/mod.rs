@@ -182,7 +182,7 @@ impl Table {
         }
         let at = passes.scratch(MAX_WIDTH.into())?;
         // SAFETY: that scratch.
-        unsafe { passes.upload(at, value)? };
+        unsafe { passes.device.launcher.set(passes.handle, at, value)? };
         Ok(at)
     }
 
