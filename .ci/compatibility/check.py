@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from c_facts import header_facts
+from cpp_facts import cpp_facts
 from planted import check_the_checks
 from program_facts import help_facts
 from rust_facts import Crate
@@ -57,6 +58,7 @@ def main(folder: Path, writes: bool) -> bool:
     runtime, core = document(library.parents[2] / "doc")
     today = {
         "hashaccel.h": header_facts(HEADER.read_text(), folder),
+        "cpp.txt": cpp_facts("#include <hashaccel.hpp>", folder, "-I", HEADER.parent),
         "rust.txt": runtime.facts | core.facts,
         "plugin.txt": core.measured("hashaccel_core", library, folder),
         "program.txt": help_facts(lambda command: run(program, *command, "-h"), []),
@@ -74,6 +76,7 @@ def main(folder: Path, writes: bool) -> bool:
             (KEPT / name).write_text(HEADER.read_text() if is_header else lines)
     old = header_facts((KEPT / HEADER.name).read_text(), folder)
     run_old_program(built["cdylib hashaccel"], old, folder)
+    run("g++", "-std=c++17", "-fsyntax-only", "-I", HEADER.parent, KEPT / "conversions.cpp")
     return is_kept or writes
 
 

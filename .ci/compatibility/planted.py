@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from c_facts import header_facts
+from cpp_facts import cpp_facts
 from program_facts import help_facts
 from rust_facts import Crate
 from tools import Facts, run
@@ -26,6 +27,37 @@ HEADER_EDITS: Edits = [
     ("long b;", "long b; long c;", True),
     ("int reserved;", "int flags; long c;", False),
     ("long n);", "long count); int hashaccel_g(void);", False),
+]
+
+CPP = """
+namespace hashaccel {
+namespace detail {
+struct Helper { int help(); };
+template <class K> class Base { public: long size() const; };
+}
+enum class Rule { first, last };
+struct Groups { long rows; };
+template <class K> class Set : public detail::Base<K> {
+ public: Set(int capacity = 0); static Set load(); private: int held;
+};
+void join(long left);
+}
+"""
+CPP_EDITS: Edits = [
+    ("void join", "void merge", True),
+    ("long left", "int left", True),
+    ("first, last", "first", True),
+    ("long rows;", "long ids;", True),
+    ("size() const", "size()", True),
+    (": public detail", ": private detail", True),
+    ("capacity = 0", "capacity", True),
+    ("static Set load", "Set load", True),
+    ("static Set load", "private: static Set load", True),
+    ("class K> class Set", "class K, class V> class Set", True),
+    ("long left", "long rows, int kind = 0", False),
+    ("first, last", "first, any, last", False),
+    ("int held", "long kept", False),
+    ("int help();", "", False),
 ]
 
 CRATE = """
@@ -113,5 +145,6 @@ def text_facts(text: str) -> Facts:
 
 def check_the_checks(folder: Path) -> None:
     judge([header_facts(each, folder) for each in versions(HEADER, HEADER_EDITS)], HEADER_EDITS)
+    judge([cpp_facts(each, folder) for each in versions(CPP, CPP_EDITS)], CPP_EDITS)
     judge(crate_facts(versions(CRATE, CRATE_EDITS), folder), CRATE_EDITS)
     judge([text_facts(each) for each in versions(HELP, HELP_EDITS)], HELP_EDITS)
