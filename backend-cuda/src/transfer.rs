@@ -8,12 +8,14 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUresult;
 use hashaccel_core::{Address, Result};
 use parking_lot::Mutex;
 
 use crate::context::{Context, Raw};
 use crate::driver::{
     cuMemFreeHost, cuMemHostAlloc, cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2, cuMemsetD32Async,
+    cuStreamSynchronize,
 };
 use crate::launcher::Cuda;
 use crate::stream::{Event, Stream};
@@ -93,11 +95,13 @@ impl Cuda {
     ) -> Result<()> {
         // A copy to pageable memory that has to wait can hold up other threads' driver calls.
         stream.wait()?;
-        // SAFETY: the caller's promise, and `host` stays borrowed until the copy is done.
+        // SAFETY: the caller's promise, and `host` stays borrowed until the copy is done: the copy and
+        // its wait are one call, so that no failure of another can come between them.
         self.context.work("copy from the device", || unsafe {
-            cuMemcpyDtoHAsync_v2(host.as_mut_ptr().cast(), device, host.len(), stream.raw.0)
-        })?;
-        stream.wait()
+            let (to, raw) = (host.as_mut_ptr().cast(), stream.raw.0);
+            let queued = cuMemcpyDtoHAsync_v2(to, device, host.len(), raw);
+            if queued == CUresult::CUDA_SUCCESS { cuStreamSynchronize(raw) } else { queued }
+        })
     }
 
     /// Queues the zeroing of whole words.

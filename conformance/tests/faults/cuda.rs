@@ -41,6 +41,7 @@ pub const TESTS: &[(&str, fn())] = named![
     opening_survives_each_failure,
     a_lost_context_says_so_and_spares_other_devices,
     work_that_is_neither_ordered_nor_finished_loses_the_device,
+    a_failed_read_writes_nothing_later,
     a_reserved_table_takes_a_wide_missing_value_with_no_allocation_or_wait,
 ];
 
@@ -133,6 +134,22 @@ fn work_that_is_neither_ordered_nor_finished_loses_the_device() {
     Trap::always(&[Point::Submission, Point::Wait]).around(|| drop(busy));
     fails(kept.to_vec(), ErrorKind::DeviceFailed, "lost, so open it again");
     assert_eq!(Buffer::from_slice(&own().unwrap(), &[3u32]).unwrap().to_vec(), Ok(vec![3]));
+}
+
+fn a_failed_read_writes_nothing_later() {
+    let buffer = Buffer::from_slice(&(LENT.open)().unwrap(), &[7u32]).unwrap();
+    let mut host = [0];
+    for skip in 0.. {
+        let trap = Trap { skip, ..Trap::always(&[Point::Wait]) };
+        if trap.around(|| buffer.read(0, &mut host)).0.is_ok() {
+            break;
+        }
+        host = [0];
+        // This finishes all work.
+        allocations();
+        assert_eq!(*std::hint::black_box(&host), [0], "{trap:?}");
+    }
+    assert_eq!(host, [7]);
 }
 
 fn a_reserved_table_takes_a_wide_missing_value_with_no_allocation_or_wait() {
