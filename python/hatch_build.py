@@ -1,15 +1,30 @@
-"""Builds the library and its plugins with cargo, and puts them in the wheel."""
+"""Builds the library and its plugins with cargo, and the native module with cc, for the wheel."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sysconfig
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 BACKENDS = ("cpu", "vulkan", "cuda")
+MODULE = "_native.abi3.so"
+
+
+def build_module(root: Path, folder: Path) -> Path:
+    """It keeps to the stable ABI, so one build serves every release of Python."""
+    headers = Path(sysconfig.get_path("include"))
+    if not (headers / "Python.h").exists():
+        raise RuntimeError("building hashaccel needs Python's headers; install python3-dev")
+    command = [*shlex.split(os.environ.get("CC", "cc")), "-std=c11", "-O2", "-shared", "-fPIC"]
+    command += ["-fvisibility=hidden", f"-I{headers}", f"-I{root.parent}/ffi/include"]
+    command += shlex.split(os.environ.get("CFLAGS", ""))
+    subprocess.run([*command, *sorted(root.glob("native/*.c")), "-o", folder / MODULE], check=True)
+    return folder / MODULE
 
 
 class Cargo(BuildHookInterface):  # type: ignore[type-arg]
@@ -21,6 +36,11 @@ class Cargo(BuildHookInterface):  # type: ignore[type-arg]
             )
         if not shutil.which("cargo"):
             raise RuntimeError("building hashaccel needs cargo; install Rust 1.95 or later")
+        # An editable install imports from the source folder, so everything goes there.
+        source, self._scratch = Path(self.root, "src/hashaccel"), tempfile.TemporaryDirectory()
+        module = build_module(
+            Path(self.root), source if version == "editable" else Path(self._scratch.name)
+        )
         profile = os.environ.get("HASHACCEL_PROFILE", "release")
         target = workspace / os.environ.get("CARGO_TARGET_DIR", "target")
         packages = [
@@ -42,14 +62,14 @@ class Cargo(BuildHookInterface):  # type: ignore[type-arg]
             built / "libhashaccel.so",
             *(built / f"libhashaccel_{name}.so" for name in BACKENDS),
         ]
-        # An editable install imports from the source folder, so the libraries go there.
         if version == "editable":
-            folder = Path(self.root, "src/hashaccel/lib")
+            folder = source / "lib"
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             for file in files:
                 (folder / file.name).symlink_to(file)
             return
+        build_data["force_include"][str(module)] = f"hashaccel/{MODULE}"
         for file in [*files, *workspace.glob("LICENSE-*")]:
             build_data["force_include"][str(file)] = f"hashaccel/lib/{file.name}"
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")

@@ -3,7 +3,7 @@
 The package's own calls have no arrays on Vulkan, allocate their results, and always ask for flags.
 """
 
-import ctypes
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,8 +11,8 @@ from typing import Any
 import hashaccel as ha
 import torch
 from hashaccel import _abi as abi
-from hashaccel._library import Handle, check, lib, sized
-from hashaccel._view import TYPES
+from hashaccel._library import check, lib
+from hashaccel._native import TYPES, Handle, invoke, sized
 from torch import Tensor
 
 from .contest import HOME
@@ -83,12 +83,11 @@ class Stream:
         return array
 
     def prepare(self, function: Any, *arguments: Any) -> Callable[[], None]:
-        """A call that costs Python only a few microseconds."""
-        given = self.handle, *map(_pointer, arguments)
-        return lambda: check(function(*given))
+        """A call that costs Python about a microsecond."""
+        return functools.partial(invoke, function, self.handle, *arguments)
 
     def create(self, function: Any, destroy: Any, *arguments: Any) -> Handle:
-        return Handle(function, destroy, self.handle, *map(_pointer, arguments))
+        return Handle(function, destroy, self.handle, *arguments)
 
     def scratch(self) -> str:
         usage = sized(abi.scratch_usage)
@@ -105,7 +104,3 @@ def in_turn(calls: Sequence[Callable[[], object]]) -> Callable[[], None]:
             call()
 
     return run
-
-
-def _pointer(argument: Any) -> Any:
-    return ctypes.byref(argument) if isinstance(argument, ctypes.Structure) else argument

@@ -25,6 +25,20 @@ def test_it_imports_no_other_array_library():
     assert not {"torch", "jax", "cupy", "pyarrow", "transformers"} & set(modules)
 
 
+def test_the_process_can_end_while_a_daemon_thread_calls():
+    program = """
+import threading, hashaccel as ha, numpy as np
+has_called = threading.Event()
+def work():
+    while True:
+        ha.join(*[np.arange(2000)[::2]] * 2)
+        has_called.set()
+threading.Thread(target=work, daemon=True).start()
+assert has_called.wait(60)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
 def test_a_plugin_comes_from_an_added_folder(tmp_path):
     (tmp_path / "libhashaccel_cpu.so").symlink_to(ha.Device("cpu").plugin)
     program = """

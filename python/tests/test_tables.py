@@ -185,17 +185,16 @@ def test_options_on_loading_replace_the_saved_ones(tmp_path):
 
 @pytest.mark.parametrize("masked", [False, True])
 def test_arrays_give_what_lists_do(masked, rng):
-    """Plain arrays take a path of their own."""
     for make in (lambda: ha.Map(("int8", 2), ("float32", 3)), lambda: ha.Index(("int8", 2))):
-        quick, general = make(), make()
+        of_arrays, of_lists = make(), make()
         for verb in ("insert", "find", "pop", "insert_with", "erase", "contains"):
             given = {"keys": rng.integers(0, 6, (30, 2), np.int8)}
             if masked:
                 given["mask"] = rng.random(30) < 0.7
-            if isinstance(quick, ha.Map) and verb.startswith("insert"):
+            if isinstance(of_arrays, ha.Map) and verb.startswith("insert"):
                 given["values"] = rng.random((30, 3), np.float32)
-            want = getattr(general, verb)(**{name: each.tolist() for name, each in given.items()})
-            np.testing.assert_equal(getattr(quick, verb)(**given), want)
+            want = getattr(of_lists, verb)(**{name: each.tolist() for name, each in given.items()})
+            np.testing.assert_equal(getattr(of_arrays, verb)(**given), want)
 
 
 def test_a_table_is_not_copied_by_accident():

@@ -7,7 +7,8 @@ from collections.abc import Callable
 import hashaccel as ha
 import torch
 from hashaccel import _abi as abi
-from hashaccel._library import Handle, lib, sized
+from hashaccel._library import lib
+from hashaccel._native import Handle, sized
 
 from ..contest import HOME, Contender
 from ..stream import Stream, in_turn

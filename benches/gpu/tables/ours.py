@@ -9,7 +9,8 @@ import ctypes
 import hashaccel as ha
 import torch
 from hashaccel import _abi as abi
-from hashaccel._library import check, lib, sized
+from hashaccel._library import check, lib
+from hashaccel._native import sized
 from hashaccel._tables import _RULES
 from torch import Tensor
 

@@ -36,8 +36,7 @@ from ._rows import (
     partition,
     reserve_slots,
 )
-from ._shortcut import Inserted
-from ._tables import Index, Map, Set, Statistics, load
+from ._tables import Index, Inserted, Map, Set, Statistics, load
 
 __version__ = _version()
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _abi as abi
-from ._call import Array, Call, dtype_name
+from ._call import TensorCall
 from ._device import Device
 from ._kinds import wants_gradient
-from ._library import InvalidArgument, Unsupported, integer, lib, sized
+from ._library import InvalidArgument, Unsupported, integer, lib
 from ._mask import Mask, Plan, shape_of
-from ._view import NAMES, known_type
+from ._native import sized
+from ._types import NAMES, Array, known_type
 
 
 class Gradients(NamedTuple):
@@ -48,7 +49,7 @@ class Options:
     out_dtype: Any = None
 
 
-class _Attention(Call):
+class _Attention(TensorCall):
     def __init__(self, inputs: tuple[Array, ...], given: Options) -> None:
         (q, k, v, bias, sinks), mask = inputs, given.mask
         super().__init__(
@@ -89,9 +90,7 @@ class _Attention(Call):
 
 def _type(name: str, asked: Any, like: abi.tensor) -> str:
     """The type of a result. The library says which it allows."""
-    return (
-        NAMES.get(like.dtype, "float32") if asked is None else known_type(name, dtype_name(asked))
-    )
+    return NAMES.get(like.dtype, "float32") if asked is None else known_type(name, asked)
 
 
 def forward(
@@ -266,7 +265,7 @@ def merge(
     The result is such a pair, followed by the log-sum-exp if that is asked for. The outputs may be of any
     float types, and the result's is a's unless `out_dtype` names another.
     """
-    call, out = Call(a[0], device), sized(abi.attention_outputs)
+    call, out = TensorCall(a[0], device), sized(abi.attention_outputs)
     first, second = _part("a", a, call.tensor), _part("b", b, call.tensor)
     shape, dtype = shape_of(first.out), _type("out_dtype", out_dtype, first.out)
     merged, out.out = call.new_tensor(shape, dtype)
@@ -280,7 +279,7 @@ def merge_in_place(
     totals: tuple[Array, Array], part: tuple[Array, Array], *, device: Device | str | None = None
 ) -> None:
     """Merges `part` into `totals`, which may start as zeros. Keep those in float32, to round only once."""
-    call = Call(totals[0], device)
+    call = TensorCall(totals[0], device)
     both, other = _part("totals", totals, call.updated_tensor), _part("part", part, call.tensor)
     call.run(lib.attention_merge, both, other, both)
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from ._attention import Options, backward, forward
-from ._call import Array
 from ._library import InvalidArgument, Unsupported
 from ._mask import Mask, Plan, four_axes
+from ._types import Array
 
 
 class _Attend(torch.autograd.Function):

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import _abi as abi
-from ._library import Handle, InvalidArgument, check, integer, lib, sized, text
+from ._library import InvalidArgument, check, integer, lib, text
+from ._native import Handle, sized
 
 _KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU: "software gpu"}
 
@@ -129,6 +130,8 @@ os.register_at_fork(after_in_child=_forget_gpus)
 def device_of(device: "Device | str") -> Device:
     if isinstance(device, Device):
         return device
+    if type(device) is str and (known := _opened.get(device)):
+        return known
     # PyTorch's devices print as our names.
     name = str(device) if type(device).__module__ == "torch" else device
     if not isinstance(name, str) or name not in _opened:

@@ -3,89 +3,80 @@
 None but NumPy is imported here. A library is used only once one of its arrays has come in.
 """
 
-import ctypes
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import _arrow, _dlpack
-from ._library import InvalidArgument
-from ._view import TYPES, View, known_type
-
-Shape = tuple[int, ...]
+from ._library import InvalidArgument, lib
+from ._native import TYPES, Handle, View, arrow_views, dlpack_view, invoke, numpy_view
+from ._types import NUMPY_TYPES, Shape
 
 _LEGACY_STREAM = 1
+_NARROW_TYPES = {name: dtype for name, dtype in NUMPY_TYPES.items() if dtype.itemsize < 8}
 
 
-_NUMPY_NAMES = {np.dtype(name): name for name in TYPES if name != "bfloat16"}
-
-# In NumPy's C ABI, the address of an array's data follows its object header. Reading it there is several
-# times as fast as any way that Python offers.
-_DATA_FIELD, _word_at = object.__basicsize__, ctypes.c_size_t.from_address
-_sample = np.empty(1)
-_IS_USUAL_ABI = _word_at(id(_sample) + _DATA_FIELD).value == _sample.ctypes.data
-
-
-def address_of(array: np.ndarray[Any, Any]) -> int:
-    return _word_at(id(array) + _DATA_FIELD).value if _IS_USUAL_ABI else array.ctypes.data
+def _view_on(name: str, array: Any, stream: int | None) -> View:
+    """The array by DLPack, once its work so far is ordered before `stream`."""
+    try:
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = array.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError) as error:
+        raise InvalidArgument(
+            f"{name} cannot be shared: {error}; pass a dense array of numbers on one device"
+        ) from error
+    return dlpack_view(name, capsule)
 
 
 class Kind:
     """NumPy. Lists, and other libraries' host arrays, give results of this kind too."""
 
     id_type = "int64"
-    waits = False
-    """Whether a call must end before its results are handed over."""
-    plain_address: Any = staticmethod(address_of)
-    """Where an array that has a `plain_type` starts."""
 
-    def plain_type(self, array: Any) -> str | None:
-        """The type of a contiguous host array of the library's own class, which needs no `view`."""
-        is_plain = type(array) is np.ndarray and array.flags.c_contiguous
-        return _NUMPY_NAMES.get(array.dtype) if is_plain else None
-
-    def plain_maker(self, dtype: str) -> Any:
-        """What makes such an array of this type, given its shape."""
-        if dtype not in _NUMPY_NAMES.values():
-            return lambda shape: self.new(None, shape, dtype, False)
-        make, native = np.empty, np.dtype(dtype)
-        return lambda shape: make(shape, native)
-
-    def view(self, name: str, array: Any, packed: bool) -> View:
+    def view(self, name: str, array: Any, packed: bool) -> View | list[View]:
+        """A list has an array's columns."""
         if not isinstance(array, np.ndarray):
-            view = _dlpack.view_on(name, array, None)
-            if view.cuda is not None:
+            view = _view_on(name, array, None)
+            if not view.on_host:
                 raise InvalidArgument(
                     f"{name} is a GPU array of an unknown library; pass one of PyTorch, JAX or CuPy"
                 )
             return (
-                self.view(name, np.from_dlpack(array), packed) if packed and view.strides else view
+                numpy_view(name, np.from_dlpack(array), True) if packed and view.strides else view
             )
-        dtype, strides = _NUMPY_NAMES.get(array.dtype), None
-        if dtype is None:
-            dtype = known_type(name, array.dtype.name if array.dtype.isnative else array.dtype.str)
-        if not array.flags.c_contiguous:
-            if packed or any(stride % array.itemsize for stride in array.strides):
-                array = array.copy(order="C")
-            else:
-                strides = tuple(stride // array.itemsize for stride in array.strides)
-        view = View(array, address_of(array), dtype, array.shape, strides)
-        if type(array) is not np.ndarray and np.ma.is_masked(array):
-            nulls = np.ma.getmaskarray(array).reshape(len(array), -1).any(axis=1)
-            view.validity = self.view(name, ~nulls, True)
+        view = numpy_view(name, np.asarray(array), packed)
+        nulls = np.ma.getmask(array)
+        if nulls is not np.ma.nomask and np.count_nonzero(nulls):
+            rows = nulls if nulls.ndim == 1 else nulls.reshape(len(array), -1).any(axis=1)
+            view.validity = numpy_view(name, ~rows, True)
         return view
 
     def stream(self, ordinal: int) -> tuple[int, object]:
         """The CUDA stream that its work is on, and what keeps that alive."""
         return _LEGACY_STREAM, None
 
+    def finish(self, stream: Handle) -> None:
+        """Follows a call on its GPU arrays."""
+
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
+        """An array of this kind, where `like` is."""
         if dtype == "bfloat16" and "ml_dtypes" not in sys.modules:
             raise InvalidArgument(
                 "the result is bfloat16, which NumPy lacks; import ml_dtypes, or pass PyTorch tensors"
             )
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
+
+    def host_types(self, like: Any) -> dict[str, Any]:
+        """The types for which a call on rows writes NumPy arrays, the cheapest to make, and not `new` ones."""
+        return NUMPY_TYPES
+
+    def result(self, like: Any, array: Any) -> Any:
+        """Such a NumPy array, as one of this kind."""
+        return array
 
     def prepare_update(self, array: Any) -> bool:
         """Whether a call may change an array through its view, which it is about to do."""
@@ -93,27 +84,25 @@ class Kind:
         return is_plain and not any(stride % array.itemsize for stride in array.strides)
 
     def copy(self, array: Any) -> Any:
-        return np.array(array, order="C")
-
-    def result(self, array: Any) -> Any:
-        return array
+        return array.copy()
 
 
-class Arrow(Kind):
-    def view(self, name: str, array: Any, packed: bool) -> View:
-        columns = _arrow.columns_of(name, array)
-        if len(columns) != 1:
-            raise InvalidArgument(f"{name} has {len(columns)} columns; pass one")
-        return columns[0]
+class _Arrow(Kind):
+    def view(self, name: str, array: Any, packed: bool) -> list[View]:
+        if hasattr(array, "__arrow_c_array__"):
+            return arrow_views(name, *array.__arrow_c_array__())
+        return arrow_views(name, array.__arrow_c_stream__())
 
 
-class _PyArrow(Arrow):
-    def result(self, array: Any) -> Any:
-        arrow = sys.modules["pyarrow"]
-        flat = arrow.array(array.reshape(-1))
-        return (
-            flat if array.ndim == 1 else arrow.FixedSizeListArray.from_arrays(flat, array.shape[1])
-        )
+class _PyArrow(_Arrow):
+    def __init__(self) -> None:
+        self.arrow: Any = sys.modules["pyarrow"]
+
+    def result(self, like: Any, array: Any) -> Any:
+        if array.ndim == 1:
+            return self.arrow.array(array)
+        flat = self.arrow.array(array.reshape(-1))
+        return self.arrow.FixedSizeListArray.from_arrays(flat, array.shape[1])
 
 
 class _Torch(Kind):
@@ -122,23 +111,7 @@ class _Torch(Kind):
         self._types = {
             name: getattr(self.torch, name) for name in TYPES if name in vars(self.torch)
         }
-        self._names = {dtype: name for name, dtype in self._types.items()}
-        self._tensor, self._dense = self.torch.Tensor, self.torch.strided
-        self.plain_address = self._tensor.data_ptr
-
-    def plain_type(self, array: Any) -> str | None:
-        is_plain = (
-            type(array) is self._tensor
-            and array.is_cpu
-            and array.layout is self._dense
-            and array.is_contiguous()
-            and not array.is_neg()
-        )
-        return self._names.get(array.dtype) if is_plain else None
-
-    def plain_maker(self, dtype: str) -> Any:
-        make, native, host = self.torch.empty, self._type, self.torch.device("cpu")
-        return lambda shape: make(size=shape, dtype=native(dtype), device=host)
+        self._host_types = {name: it for name, it in NUMPY_TYPES.items() if name in self._types}
 
     def _type(self, dtype: str) -> Any:
         if dtype not in self._types:
@@ -146,13 +119,15 @@ class _Torch(Kind):
         return self._types[dtype]
 
     def view(self, name: str, array: Any, packed: bool) -> View:
-        if array.device.type not in ("cpu", "cuda") or array.layout != self.torch.strided:
+        try:
+            # The call runs on PyTorch's own stream, so this export, which orders nothing, is enough.
+            capsule = self.torch.to_dlpack(array.resolve_neg() if array.is_neg() else array)
+        except (BufferError, RuntimeError, ValueError) as error:
             raise InvalidArgument(
                 f"{name} is a {array.layout} tensor on {array.device}; pass a dense one on the CPU or CUDA"
-            )
-        array = array.resolve_neg()
-        # The call runs on PyTorch's own stream, so this export, which orders nothing, is enough.
-        return _dlpack.view_of(name, self.torch.to_dlpack(array.contiguous() if packed else array))
+            ) from error
+        view = dlpack_view(name, capsule)
+        return self.view(name, array.contiguous(), False) if packed and view.strides else view
 
     def stream(self, ordinal: int) -> tuple[int, object]:
         stream = self.torch.cuda.current_stream(ordinal)
@@ -161,6 +136,12 @@ class _Torch(Kind):
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         make = self.torch.zeros if zeroed else self.torch.empty
         return make(size=shape, dtype=self._type(dtype), device=like.device)
+
+    def host_types(self, like: Any) -> dict[str, Any]:
+        return self._host_types if like.is_cpu else {}
+
+    def result(self, like: Any, array: Any) -> Any:
+        return self.torch.from_numpy(array)
 
     def prepare_update(self, array: Any) -> bool:
         # Autograd then refuses a backward pass that has saved the old contents.
@@ -172,22 +153,39 @@ class _Torch(Kind):
 
 
 class _Jax(Kind):
-    # JAX shows no stream, and takes its arrays to be finished.
-    waits = True
-
     def __init__(self) -> None:
         self.jax: Any = sys.modules["jax"]
+        self._tracer = self.jax.core.Tracer
+        self._host_of = functools.lru_cache(self._find_host)
+        self._form_of = functools.lru_cache(self.jax.core.ShapedArray)
+
+    def _find_host(self, sharding: Any) -> tuple[Any, list[Any]] | None:
+        """For arrays that lie whole on one CPU device, the sharding and the devices of a result."""
+        devices = [*sharding.device_set]
+        if len(devices) != 1 or devices[0].platform != "cpu":
+            return None
+        return self.jax.sharding.SingleDeviceSharding(devices[0]), devices
 
     @property
     def id_type(self) -> str:  # type: ignore[override]
         return "int64" if self.jax.config.jax_enable_x64 else "int32"
 
     def view(self, name: str, array: Any, packed: bool) -> View:
-        if isinstance(array, self.jax.core.Tracer):
+        if isinstance(array, self._tracer):
             raise InvalidArgument(
                 f"{name} is traced by JAX; call hashaccel outside jit, or through jax.pure_callback"
             )
-        return _dlpack.view_on(name, array.block_until_ready(), None)
+        # On the host, a buffer costs half of what a capsule does. There is none for bfloat16.
+        if self._host_of(array.sharding):
+            try:
+                return numpy_view(name, np.asarray(memoryview(array)), packed)
+            except BufferError:
+                pass
+        return _view_on(name, array.block_until_ready(), None)
+
+    def finish(self, stream: Handle) -> None:
+        # JAX shows no stream, and takes its arrays to be finished.
+        invoke(lib.stream_wait, stream)
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         if TYPES[dtype][1] == 8 and not self.jax.config.jax_enable_x64:
@@ -195,12 +193,24 @@ class _Jax(Kind):
                 f"the result is {dtype}, which JAX would cut to 32 bits; set jax_enable_x64"
             )
         # The call fills this array before JAX has read it. On the host, NumPy spares a compilation.
-        if like.device.platform == "cpu":
-            return self.jax.device_put(np.zeros(shape, dtype), like.device)
+        if self._host_of(like.sharding):
+            return self.result(like, np.zeros(shape, dtype))
         return self.jax.numpy.zeros(shape, dtype, device=like.device)
 
-    def copy(self, array: Any) -> Any:
-        return array.copy()
+    def host_types(self, like: Any) -> dict[str, Any]:
+        if not self._host_of(like.sharding):
+            return {}
+        return NUMPY_TYPES if self.jax.config.jax_enable_x64 else _NARROW_TYPES
+
+    def result(self, like: Any, array: Any) -> Any:
+        if host := self._host_of(like.sharding):
+            # What `device_put` ends with, for a tenth of its cost. It is private, and so may change or go.
+            try:
+                put: Callable[..., Any] = self.jax._src.lib.xla_client.batched_device_put
+                return put(self._form_of(array.shape, array.dtype), host[0], [array], host[1], True)
+            except (AttributeError, TypeError, RuntimeError):
+                pass
+        return self.jax.device_put(array, like.device)
 
 
 class _CuPy(Kind):
@@ -210,7 +220,7 @@ class _CuPy(Kind):
     def view(self, name: str, array: Any, packed: bool) -> View:
         # -1 asks for no ordering: the call runs on CuPy's own stream.
         array = self.copy(array) if packed and not array.flags.c_contiguous else array
-        return _dlpack.view_on(name, array, -1)
+        return _view_on(name, array, -1)
 
     def stream(self, ordinal: int) -> tuple[int, object]:
         with self.cupy.cuda.Device(ordinal):
@@ -220,6 +230,9 @@ class _CuPy(Kind):
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         with like.device:
             return self.cupy.zeros(shape, dtype) if zeroed else self.cupy.empty(shape, dtype)
+
+    def host_types(self, like: Any) -> dict[str, Any]:
+        return {}
 
     def prepare_update(self, array: Any) -> bool:
         return True
@@ -232,25 +245,27 @@ class _CuPy(Kind):
 
 NUMPY = Kind()
 _LIBRARIES = {"torch": _Torch, "jax": _Jax, "jaxlib": _Jax, "cupy": _CuPy, "pyarrow": _PyArrow}
-_kinds: dict[type, Kind | None] = {np.ndarray: NUMPY}
 
 
-def kind_of(array: Any) -> Kind | None:
-    """None for what is no library's array, such as a list."""
-    try:
-        return _kinds[type(array)]
-    except KeyError:
-        return _kinds.setdefault(type(array), _new_kind(array))
+class _Kinds(dict[type, Kind | None]):
+    """The kind of each class. None is for what is no library's array, such as a list."""
+
+    def __missing__(self, given: type) -> Kind | None:
+        libraries = (base.__module__.partition(".")[0] for base in given.__mro__)
+        library = next((_LIBRARIES[name] for name in libraries if name in _LIBRARIES), None)
+        kind: Kind | None = None
+        if hasattr(given, "__arrow_c_array__") or hasattr(given, "__arrow_c_stream__"):
+            kind = (library or _Arrow)()
+        elif hasattr(given, "__dlpack__") and not issubclass(given, np.generic):
+            kind = library() if library else NUMPY
+        return self.setdefault(given, kind)
 
 
-def _new_kind(array: Any) -> Kind | None:
-    libraries = (base.__module__.partition(".")[0] for base in type(array).__mro__)
-    library = next((_LIBRARIES[name] for name in libraries if name in _LIBRARIES), None)
-    if _arrow.is_arrow(array):
-        return (library or Arrow)()
-    if hasattr(type(array), "__dlpack__") and not isinstance(array, np.generic):
-        return library() if library else NUMPY
-    return None
+KINDS = _Kinds()
+
+
+def kind_of(array: Any) -> Kind:
+    return KINDS[type(array)] or NUMPY
 
 
 def wants_gradient(array: Any) -> bool:
@@ -265,6 +280,7 @@ def from_list(name: str, values: Any, dtype: str | None) -> Any:
         exact = (
             array.dtype.kind == "f"
             or dtype is None
+            or (type(values) is int and array.item() == values)
             or np.array_equal(array, np.array(values, object))
         )
     except (ValueError, TypeError, OverflowError) as error:

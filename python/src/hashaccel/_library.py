@@ -1,11 +1,12 @@
-"""The C library, its errors and its handles. ctypes releases the GIL for each call."""
+"""The C library and its errors. Each call releases the GIL."""
 
 import ctypes
 import operator
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 from . import _abi as abi
 
@@ -61,6 +62,9 @@ _ERRORS = {
 
 
 def _load() -> SimpleNamespace:
+    # The wheel's tag allows these, but the native module would crash in them.
+    if sys.implementation.name != "cpython" or "t" in sys.abiflags:
+        raise ImportError("hashaccel needs CPython, in a build that is not free-threaded")
     library = ctypes.CDLL(str(Path(__file__).parent / "lib/libhashaccel.so"))
     functions = {name: getattr(library, f"hashaccel_{name}") for name in abi.FUNCTIONS}
     for name, (result, *arguments) in abi.FUNCTIONS.items():
@@ -70,7 +74,7 @@ def _load() -> SimpleNamespace:
 
 lib = _load()
 
-Struct = TypeVar("Struct", bound=ctypes.Structure)
+Code = TypeVar("Code")
 
 
 def version() -> str:
@@ -80,11 +84,6 @@ def version() -> str:
 def check(status: int) -> None:
     if status:
         raise _ERRORS.get(status, Error)(lib.last_error().decode(errors="replace"))
-
-
-def sized(struct: type[Struct]) -> Struct:
-    """A struct with its size set, and the defaults for the rest."""
-    return struct(ctypes.sizeof(struct))
 
 
 def integer(name: str, value: SupportsIndex, least: int = 0, most: int = 2**64 - 1) -> int:
@@ -98,7 +97,7 @@ def integer(name: str, value: SupportsIndex, least: int = 0, most: int = 2**64 -
     return number
 
 
-def choice(name: str, value: str, codes: Mapping[str, int]) -> int:
+def choice(name: str, value: str, codes: Mapping[str, Code]) -> Code:
     if not isinstance(value, str) or value not in codes:
         raise InvalidArgument(f"{name} is {value!r}; pass one of {', '.join(map(repr, codes))}")
     return codes[value]
@@ -109,26 +108,3 @@ def text(name: str, value: bytes) -> bytes:
     if b"\0" in value:
         raise InvalidArgument(f"{name} has a zero byte")
     return value
-
-
-class Handle:
-    """Owns what `create` makes through its last argument, and is passed to C as it is."""
-
-    keeps: object = None
-    """What must outlive it."""
-
-    def __init__(self, create: Any, destroy: Any, *arguments: Any) -> None:
-        self._as_parameter_, self._destroy = ctypes.c_void_p(), destroy
-        check(create(*arguments, ctypes.byref(self._as_parameter_)))
-        self.address = self._as_parameter_.value
-
-    def __del__(self) -> None:
-        self._destroy(self._as_parameter_)
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "hashaccel's objects cannot be copied or pickled; a table can be saved and loaded"
-        )

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _abi as abi
-from ._call import Array, Call
+from ._call import TensorCall
 from ._device import Device
-from ._library import Handle, InvalidArgument, check, choice, integer, lib, sized
+from ._library import InvalidArgument, check, choice, integer, lib
+from ._native import Handle, sized
+from ._types import Array
 
 _CORNERS = {"top_left": abi.OFFSET_TOP_LEFT, "bottom_right": abi.OFFSET_BOTTOM_RIGHT}
 
@@ -65,7 +67,7 @@ class Mask:
 
         For K in pages, give the call's `paged_keys`. The maxima leave room for `Plan.update`.
         """
-        call = Call(q, device)
+        call = TensorCall(q, device)
         raw, options = self._planned(call, q, k, bias, paged_keys)
         options.max_batch = integer("max_batch", max_batch)
         options.max_queries = integer("max_queries", max_queries)
@@ -75,7 +77,7 @@ class Mask:
         )
 
     def _planned(
-        self, call: Call, q: Array, k: Array, bias: Array, paged_keys: int | None
+        self, call: TensorCall, q: Array, k: Array, bias: Array, paged_keys: int | None
     ) -> tuple[abi.mask, abi.plan_options]:
         options = sized(abi.plan_options)
         options.batch, options.heads, options.queries, _ = four_axes(shape_of(call.tensor("q", q)))
@@ -86,7 +88,7 @@ class Mask:
             options.batch = max(shape_of(raw.q_starts)[-1] - 1, 0)
         return raw, options
 
-    def _raw(self, call: Call, bias: Array) -> abi.mask:
+    def _raw(self, call: TensorCall, bias: Array) -> abi.mask:
         raw = sized(abi.mask)
         raw.flags = bool(self.causal) * abi.MASK_CAUSAL
         left, right = _pair("window", self.window)
@@ -173,12 +175,12 @@ class Plan:
     device: Device
 
     def __init__(
-        self, call: Call, handle: Handle, mask: abi.mask, options: abi.plan_options
+        self, call: TensorCall, handle: Handle, mask: abi.mask, options: abi.plan_options
     ) -> None:
         self.device, self._handle, self._updates = call.device, handle, 0
         self._note(call, mask, options)
 
-    def _note(self, call: Call, mask: abi.mask, options: abi.plan_options) -> None:
+    def _note(self, call: TensorCall, mask: abi.mask, options: abi.plan_options) -> None:
         self._stream = call.stream
         self._packs_queries, self._packs_keys = bool(mask.q_starts.rank), bool(mask.kv_starts.rank)
         self._batch: int = options.batch
@@ -189,7 +191,7 @@ class Plan:
         self, mask: Mask, q: Array, k: Array, bias: Array = None, *, paged_keys: int | None = None
     ) -> None:
         """Compiles another mask in its memory, with no allocation and no wait."""
-        call = Call(q, self.device)
+        call = TensorCall(q, self.device)
         raw, options = mask._planned(call, q, k, bias, paged_keys)
         call.run(lib.plan_update, self._handle, raw, options)
         self._updates += 1

@@ -4,12 +4,12 @@ import ctypes
 from typing import Any, NamedTuple
 
 from . import _abi as abi
-from ._call import Array, Call
+from ._call import id_type
 from ._device import Device
-from ._keys import Batch, Keys
-from ._kinds import from_list, kind_of
-from ._library import Handle, InvalidArgument, check, choice, integer, lib, sized
-from ._view import TYPES
+from ._kinds import kind_of
+from ._library import InvalidArgument, choice, integer, lib
+from ._native import Batch, Call, Handle, View, invoke, sized
+from ._types import Array, Keys
 
 _JOINS = {
     "inner": abi.JOIN_INNER,
@@ -17,6 +17,7 @@ _JOINS = {
     "semi": abi.JOIN_SEMI,
     "anti": abi.JOIN_ANTI,
 }
+_NULLS_EQUAL = abi.join_options(ctypes.sizeof(abi.join_options), abi.JOIN_NULLS_EQUAL)
 
 
 class Groups(NamedTuple):
@@ -48,18 +49,20 @@ def partition(
 
 
 def _grouped(batch: Batch, shards: int | None, id_dtype: Any) -> Groups:
-    out, dtype, groups = sized(abi.group_outputs), batch.id_type(id_dtype), ctypes.c_uint64()
-    out.id_dtype = TYPES[dtype][0]
+    out, groups = sized(abi.group_outputs), ctypes.c_uint64()
+    dtype = id_type(batch, out, id_dtype)
     offsets = batch.output(out.offsets, ((shards or batch.count) + 1,), dtype)
-    rows, ids = (batch.output(array, (batch.count,), dtype) for array in (out.rows, out.ids))
+    rows = batch.output(out.rows, batch.shape, dtype)
+    ids = batch.output(out.ids, batch.shape, dtype)
     if shards:
         batch.run(lib.partition, batch.rows, shards, out)
     else:
-        batch.run(lib.group, batch.rows, out, ctypes.byref(groups))
-        offsets = batch.kind.copy(offsets[: groups.value + 1])
+        batch.run(lib.group, batch.rows, out, groups)
+        # A copy lets go of the room for a group to each row.
+        offsets = kind_of(offsets).copy(offsets[: groups.value + 1])
     if batch.rows.mask.bytes:
         rows = rows[: int(offsets[-1])]
-    return Groups(*map(batch.result, (offsets, rows, ids)))
+    return Groups(*batch.results(offsets, rows, ids))
 
 
 class Matches:
@@ -69,21 +72,42 @@ class Matches:
         self._like, self._device, self._handle = batch.first, batch.device, handle
 
     def __len__(self) -> int:
-        pairs = ctypes.c_uint64()
-        check(lib.matches_get_count(self._handle, ctypes.byref(pairs)))
-        return pairs.value
+        return _count(self._handle)
 
     def pairs(
         self, start: int = 0, stop: int | None = None, *, id_dtype: Any = None
     ) -> tuple[Array, Array]:
         """The left rows and right rows of these pairs, which are chosen as by a slice."""
         chosen = range(len(self))[start:stop]
-        call, out = Call(self._like, self._device), sized(abi.pair_outputs)
-        dtype = call.id_type(id_dtype)
-        out.id_dtype = TYPES[dtype][0]
-        left, right = (call.output(array, (len(chosen),), dtype) for array in (out.left, out.right))
-        call.run(lib.matches_write, self._handle, chosen.start, out)
-        return call.result(left), call.result(right)
+        return _pairs(Call(self._like, self._device), self._handle, chosen, id_dtype)
+
+
+def _count(matches: Handle) -> int:
+    pairs = ctypes.c_uint64()
+    invoke(lib.matches_get_count, matches, pairs)
+    return pairs.value
+
+
+def _pairs(call: Call, matches: Handle, chosen: range, id_dtype: Any) -> tuple[Array, Array]:
+    out, shape = sized(abi.pair_outputs), (len(chosen),)
+    dtype = id_type(call, out, id_dtype)
+    left, right = call.output(out.left, shape, dtype), call.output(out.right, shape, dtype)
+    call.run(lib.matches_write, matches, chosen.start, out)
+    return call.results(left, right)
+
+
+def _index(right: Batch, nulls_equal: bool) -> Handle:
+    options = _NULLS_EQUAL if nulls_equal else None
+    return right.create(lib.join_table_create, lib.join_table_destroy, right.rows, options)
+
+
+def _probe(table: Handle, types: list[str], left: Batch, how: str) -> Handle:
+    kind = choice("how", how, _JOINS)
+    if left.key_types() != types:
+        raise InvalidArgument(
+            f"the left keys are {left.key_types()}; pass the right keys' types, {types}"
+        )
+    return left.create(lib.join_table_probe, lib.matches_destroy, table, left.rows, kind)
 
 
 class JoinTable:
@@ -99,29 +123,14 @@ class JoinTable:
         nulls_equal: bool = False,
         device: Device | str | None = None,
     ) -> None:
-        batch, options = Batch(right, mask, device), sized(abi.join_options)
-        options.flags = bool(nulls_equal) * abi.JOIN_NULLS_EQUAL
-        self.device, self._types = batch.device, _types(batch)
-        self._handle = batch.create(
-            lib.join_table_create, lib.join_table_destroy, batch.rows, options
-        )
+        batch = Batch(right, mask, device)
+        self.device, self._types = batch.device, batch.key_types()
+        self._handle = _index(batch, nulls_equal)
 
     def probe(self, left: Keys, how: str = "inner", mask: Array = None) -> Matches:
         """Counts a join: "inner", "left", "semi" or "anti". A masked row gives no pair."""
-        batch, kind = Batch(left, mask, self.device, self._types), choice("how", how, _JOINS)
-        if _types(batch) != self._types:
-            raise InvalidArgument(
-                f"the left keys are {_types(batch)}; pass the right keys' types, {self._types}"
-            )
-        probe = (self._handle, batch.rows, kind)
-        return Matches(batch, batch.create(lib.join_table_probe, lib.matches_destroy, *probe))
-
-
-def _types(batch: Batch) -> list[str]:
-    """The type of each number in a key."""
-    return [
-        view.dtype for view in batch.columns for _ in range(view.row_bytes // TYPES[view.dtype][1])
-    ]
+        batch = Batch(left, mask, self.device, self._types)
+        return Matches(batch, _probe(self._handle, self._types, batch, how))
 
 
 def join(
@@ -139,8 +148,16 @@ def join(
 
     `how` is "inner", "left", "semi", which gives a row's first match, or "anti".
     """
-    table = JoinTable(right, right_mask, nulls_equal=nulls_equal, device=device)
-    return table.probe(left, how, left_mask).pairs(id_dtype=id_dtype)
+    batch, matches = _join(left, left_mask, Batch(right, right_mask, device), how, nulls_equal)
+    return _pairs(batch, matches, range(_count(matches)), id_dtype)
+
+
+def _join(
+    left: Keys, mask: Array, right: Batch, how: str, nulls_equal: bool
+) -> tuple[Batch, Handle]:
+    types = right.key_types()
+    batch = Batch(left, mask, right.device, types)
+    return batch, _probe(_index(right, nulls_equal), types, batch, how)
 
 
 def join_count(
@@ -154,8 +171,7 @@ def join_count(
     device: Device | str | None = None,
 ) -> int:
     """The number of pairs that `join` would give, without making them."""
-    table = JoinTable(right, right_mask, nulls_equal=nulls_equal, device=device)
-    return len(table.probe(left, how, left_mask))
+    return _count(_join(left, left_mask, Batch(right, right_mask, device), how, nulls_equal)[1])
 
 
 class Slots(NamedTuple):
@@ -188,33 +204,15 @@ def reserve_slots(
     buckets.bucket_size = integer("bucket_size", bucket_size, 1, 32)
     requests.max_probes = 0 if max_probes is None else integer("max_probes", max_probes, 1)
 
-    def give(name: str, field: abi.array, array: Array, *types: str) -> str:
-        view = call.view(name, array, types[0])
-        if (
-            view.dtype not in types
-            or len(view.shape) != 1
-            or view.validity
-            or view.first_bit is not None
-        ):
-            raise InvalidArgument(
-                f"{name} is {view.dtype} of shape {view.shape}; pass one axis of {' or '.join(types)}"
-            )
-        call.point(field, view)
-        return view.dtype
-
-    def updated(name: str, field: abi.array, array: Array) -> Array:
-        kind = kind_of(array)
-        copy = kind.copy(array) if kind else from_list(name, array, "uint32")
-        give(name, field, copy, "uint32")
-        return copy
-
-    fill = updated("fill", buckets.fill, fill)
+    fill = _updated(call, "fill", buckets.fill, fill)
     if occupancy is not None:
-        occupancy = updated("occupancy", buckets.occupancy, occupancy)
-    give("start", requests.start, start, "uint32")
-    give("step", requests.step, step, "uint32")
-    if active is not None and give("active", requests.active, active, "uint32", "bool") == "bool":
-        requests.flags = abi.SLOTS_BYTE_FLAGS
+        occupancy = _updated(call, "occupancy", buckets.occupancy, occupancy)
+    call.point(requests.start, _slot_view(call, "start", start))
+    call.point(requests.step, _slot_view(call, "step", step))
+    if active is not None:
+        view = _slot_view(call, "active", active, ("uint32", "bool"))
+        call.point(requests.active, view)
+        requests.flags = (view.dtype == "bool") * abi.SLOTS_BYTE_FLAGS
     rows, out.flags = (requests.start.bytes // 4,), abi.SLOTS_BYTE_FLAGS
     placed = (
         call.output(out.bucket, rows, "uint32"),
@@ -222,4 +220,21 @@ def reserve_slots(
         call.output(out.placed, rows, "bool"),
     )
     call.run(lib.reserve_slots, buckets, requests, out)
-    return Slots(*map(call.result, (fill, occupancy, *placed)))
+    return Slots(*call.results(fill, occupancy, *placed))
+
+
+def _slot_view(call: Call, name: str, array: Array, types: tuple[str, ...] = ("uint32",)) -> View:
+    view = call.view(name, array, types[0])
+    if view.dtype not in types or len(view.shape) != 1 or view.validity or view.is_bitmap:
+        raise InvalidArgument(
+            f"{name} is {view.dtype} of shape {view.shape}; pass one axis of {' or '.join(types)}"
+        )
+    return view
+
+
+def _updated(call: Call, name: str, field: abi.array, array: Array) -> Array:
+    """A copy, for the call to change."""
+    view = _slot_view(call, name, array)
+    copy = view.to_numpy() if view.on_host else kind_of(array).copy(array)
+    call.point(field, call.view(name, copy, None))
+    return copy

@@ -5,13 +5,11 @@ import os
 from typing import Any, ClassVar, NamedTuple, Self
 
 from . import _abi as abi
-from ._call import Array, Call
+from ._call import id_type
 from ._device import Device, device_of
-from ._keys import Batch, Keys, Layout
-from ._kinds import NUMPY
-from ._library import Handle, InvalidArgument, TableFull, check, choice, integer, lib, sized, text
-from ._shortcut import FLAG, ID, Inserted, Shortcut
-from ._view import NAMES, TYPES
+from ._library import InvalidArgument, TableFull, check, choice, integer, lib, text
+from ._native import TYPES, Batch, Call, Handle, sized
+from ._types import NAMES, Array, Keys, Layout
 
 _RULES = {
     "first": abi.ON_DUPLICATE_FIRST,
@@ -23,11 +21,22 @@ _RULES = {
     "count": abi.ON_DUPLICATE_COUNT,
 }
 _RULE_OPTIONS = {
-    rule: bytes(abi.insert_options(ctypes.sizeof(abi.insert_options), code))
+    rule: abi.insert_options(ctypes.sizeof(abi.insert_options), code)
     for rule, code in _RULES.items()
 }
 
 Path = str | os.PathLike[str]
+
+
+class Inserted(NamedTuple):
+    """Every output of an insert, with an element per row. One that does not apply is None."""
+
+    new: Array
+    ids: Array
+    refused: Array
+    """For a fixed table: whether it had no room for the row's key."""
+    won: Array
+    """For "min" and "max": the first row with the final value of each key that is new or improved."""
 
 
 class Statistics(NamedTuple):
@@ -110,16 +119,10 @@ class Table:
         options.seed = integer("seed", seed or 0)
         device = device_of(device)
         if self._source is None:
-            handle = Handle(
-                lib.table_create, lib.table_destroy, device._stream, ctypes.byref(options)
-            )
+            handle = Handle(lib.table_create, lib.table_destroy, device._stream, options)
         else:
             handle = Handle(
-                lib.table_load,
-                lib.table_destroy,
-                device._stream,
-                self._source,
-                ctypes.byref(options),
+                lib.table_load, lib.table_destroy, device._stream, self._source, options
             )
         self._adopt(device, handle)
         if not plain:
@@ -134,18 +137,6 @@ class Table:
         self._fixed = bool(info.flags & abi.TABLE_FIXED)
         self._dtypes = [self._key.dtype]
         self._value = _layout(info.value_dtype or abi.BOOL, info.value_bytes or 1)
-
-        value = self._value if self._KIND == abi.MAP else None
-        ids = {"ids": ID} if self._KIND == abi.INDEX else {}
-        added = {"is_new": FLAG} | ({"refused": FLAG} if self._fixed else {}) | ids
-        found = {"found": FLAG, "values": value} if value else ids
-        popped = {"erased": FLAG, "values": value} if value else ids
-        on = self._stream, handle, self._key, value
-        self._quick_insert = Shortcut(lib.table_insert, *on, added)
-        self._quick_find = Shortcut(lib.table_find, *on, found)
-        self._quick_contains = Shortcut(lib.table_find, *on, {"found": FLAG})
-        self._quick_erase = Shortcut(lib.table_erase, *on, {"erased": FLAG})
-        self._quick_pop = Shortcut(lib.table_erase, *on, popped)
 
     @property
     def key_dtype(self) -> str | tuple[str, int]:
@@ -182,7 +173,7 @@ class Table:
             bool(batch.rows.columns or self._columns) * abi.SCRATCH_COLUMNS
             | size_only * abi.SCRATCH_SIZE_ONLY
         )
-        batch.run(lib.table_reserve_scratch, self._handle, batch.count, flags, ctypes.byref(taken))
+        batch.run(lib.table_reserve_scratch, self._handle, batch.count, flags, taken)
         return taken.value
 
     def clear(self) -> None:
@@ -191,8 +182,6 @@ class Table:
 
     def erase(self, keys: Keys, mask: Array = None) -> Array:
         """Whether each row removed its key."""
-        if made := self._quick_erase.run(keys, None, mask):
-            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         erased = batch.flags(out.erased)
         batch.run(lib.table_erase, self._handle, batch.rows, out)
@@ -200,8 +189,6 @@ class Table:
 
     def contains(self, keys: Keys, mask: Array = None) -> Array:
         """Whether each row's key is there."""
-        if made := self._quick_contains.run(keys, None, mask, None):
-            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         found = batch.flags(out.found)
         batch.run(lib.table_find, self._handle, batch.rows, None, out)
@@ -216,7 +203,7 @@ class Table:
         batch = Batch(keys, mask, self.device, self._dtypes)
         given, self._stream = batch.columns, batch.stream
         # Only a table of packed bytes can have room for nulls.
-        if batch.rows.columns and key.dtype != "uint8" and any(view.validity for view in given):
+        if batch.has_nulls and key.dtype != "uint8":
             raise InvalidArgument(
                 "keys has nulls; leave them out by the mask, or pass nullable=True to the table"
             )
@@ -227,13 +214,13 @@ class Table:
                 raise InvalidArgument(
                     f"keys has {len(given)} columns; pass a tuple of {len(declared)}"
                 )
-            for at, (column, view) in enumerate(zip(declared, given, strict=True)):
-                column.require(f"key column {at}", view)
+            for at, column in enumerate(declared):
+                column.require(f"key column {at}", given[at])
         elif key.dtype != "uint8" or key.length == 1:
             # Only packed bytes, as a loaded table of columns has, take any type of the right size.
             if len(given) == 1:
                 key.require("keys", given[0])
-            elif any(view.dtype != key.dtype for view in given):
+            elif {view.dtype for view in given} != {key.dtype}:
                 raise InvalidArgument(
                     f"the key columns are {[view.dtype for view in given]}; pass {key.dtype} for each"
                 )
@@ -242,9 +229,7 @@ class Table:
         return batch
 
     def _ids(self, batch: Batch, out: abi.row_outputs, id_dtype: Any) -> Array:
-        dtype = batch.id_type(id_dtype)
-        out.id_dtype = TYPES[dtype][0]
-        return batch.output(out.ids, (batch.count,), dtype)
+        return batch.output(out.ids, batch.shape, id_type(batch, out, id_dtype))
 
     def _insert(
         self,
@@ -254,17 +239,14 @@ class Table:
         rule: str,
         id_dtype: Any = None,
         won: bool = False,
-    ) -> Inserted:
-        packed = None if won or id_dtype is not None else _RULE_OPTIONS.get(rule)
-        if packed and (made := self._quick_insert.run(keys, values, mask, packed)):
-            return self._quick_insert.inserted(made)
+    ) -> tuple[Array, Array, Array, Array]:
+        """The fields of an Inserted."""
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
-        options = sized(abi.insert_options)
-        options.on_duplicate = choice("on_duplicate", rule, _RULES)
+        options = choice("on_duplicate", rule, _RULE_OPTIONS)
         if values is not None:
             view = batch.view("values", values, self._value.dtype)
             self._value.require("values", view)
-            if view.validity or view.first_bit is not None:
+            if view.validity or view.is_bitmap:
                 raise InvalidArgument(
                     "values has nulls or Arrow booleans; pass numbers, and leave nulls out by the mask"
                 )
@@ -278,10 +260,10 @@ class Table:
         try:
             batch.run(lib.table_insert, self._handle, batch.rows, options, out)
         except TableFull as full:
-            full.outputs = Inserted(*map(batch.result, outputs))
+            full.outputs = Inserted(*batch.results(*outputs))
             full.refused = full.outputs.refused
             raise
-        return Inserted._make(outputs if batch.kind is NUMPY else map(batch.result, outputs))
+        return batch.results(*outputs)
 
     def _export(self, like: Array) -> tuple[Array, Array]:
         call, out, rows = Call(like, self.device), sized(abi.export_outputs), ctypes.c_uint64()
@@ -290,10 +272,10 @@ class Table:
         if self._KIND != abi.SET:
             field = out.values if self._KIND == abi.MAP else out.live
             beside = call.output(field, self._value.shape(rows.value), self._value.dtype)
-        call.run(lib.table_export, self._handle, out, ctypes.byref(rows))
+        call.run(lib.table_export, self._handle, out, rows)
         # Another thread may have erased keys in between.
         keys, beside = keys[: rows.value], None if beside is None else beside[: rows.value]
-        return call.result(keys), call.result(beside)
+        return call.results(keys, beside)
 
 
 class Set(Table):
@@ -303,14 +285,11 @@ class Set(Table):
 
     def insert(self, keys: Keys, mask: Array = None, on_duplicate: str = "first") -> Array:
         """Whether each row added its key."""
-        options = _RULE_OPTIONS.get(on_duplicate)
-        if options and (made := self._quick_insert.run(keys, None, mask, options)):
-            return made[0]
-        return self._insert(keys, None, mask, on_duplicate).new
+        return self._insert(keys, None, mask, on_duplicate)[0]
 
     def insert_with(self, keys: Keys, mask: Array = None, on_duplicate: str = "first") -> Inserted:
         """The same, with every output."""
-        return self._insert(keys, None, mask, on_duplicate)
+        return Inserted(*self._insert(keys, None, mask, on_duplicate))
 
     def keys(self, *, like: Array = None) -> Array:
         """Every key, in no specified order: in NumPy, or in the kind and place of `like`."""
@@ -348,44 +327,39 @@ class Map(Table):
 
         `on_duplicate` is "first", "any", "last", "sum", "min", "max", or "count", which takes no values.
         """
-        options = _RULE_OPTIONS.get(on_duplicate)
-        if options and (made := self._quick_insert.run(keys, values, mask, options)):
-            return made[0]
-        return self._insert(keys, values, mask, on_duplicate).new
+        return self._insert(keys, values, mask, on_duplicate)[0]
 
     def insert_with(
         self, keys: Keys, values: Array = None, mask: Array = None, on_duplicate: str = "first"
     ) -> Inserted:
         """The same, with every output."""
-        return self._insert(keys, values, mask, on_duplicate, won=on_duplicate in ("min", "max"))
+        won = on_duplicate in ("min", "max")
+        return Inserted(*self._insert(keys, values, mask, on_duplicate, won=won))
 
     def find(self, keys: Keys, mask: Array = None, *, missing: Any = None) -> tuple[Array, Array]:
         """Each row's value, or `missing` or else zero, and whether its key is there."""
-        if missing is None and (made := self._quick_find.run(keys, None, mask, None)):
-            return made[1], made[0]
         batch, out, options = self._batch(keys, mask), sized(abi.row_outputs), None
         values = batch.output(out.values, self._value.shape(batch.count), self._value.dtype)
         found = batch.flags(out.found)
         if missing is not None:
             view = batch.view("missing", missing, self._value.dtype)
-            if (view.dtype, view.bytes, view.cuda) != (self._value.dtype, self._value.bytes, None):
+            is_one = view.dtype == self._value.dtype and view.bytes == self._value.bytes
+            if not is_one or not view.on_host:
                 raise InvalidArgument(
                     f"missing is {missing!r}; pass one value of {self.value_dtype!r}, on the CPU"
                 )
             options = sized(abi.find_options)
             options.missing_value = view.address
         batch.run(lib.table_find, self._handle, batch.rows, options, out)
-        return batch.result(values), batch.result(found)
+        return batch.results(values, found)
 
     def pop(self, keys: Keys, mask: Array = None) -> tuple[Array, Array]:
         """Erases, and gives the value that each row removed, or zero, and whether it removed one."""
-        if made := self._quick_pop.run(keys, None, mask):
-            return made[1], made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         values = batch.output(out.values, self._value.shape(batch.count), self._value.dtype)
         erased = batch.flags(out.erased)
         batch.run(lib.table_erase, self._handle, batch.rows, out)
-        return batch.result(values), batch.result(erased)
+        return batch.results(values, erased)
 
     def items(self, *, like: Array = None) -> tuple[Array, Array]:
         """Every key and its value, in no specified order: in NumPy, or in the kind and place of `like`."""
@@ -404,22 +378,17 @@ class Index(Table):
         self, keys: Keys, mask: Array = None, *, id_dtype: Any = None
     ) -> tuple[Array, Array]:
         """Each row's id, and whether it added its key."""
-        if id_dtype is None and (made := self._quick_insert.run(keys, None, mask, None)):
-            return made[-1], made[0]
-        inserted = self._insert(keys, None, mask, "first", id_dtype)
-        return inserted.ids, inserted.new
+        new, ids, _, _ = self._insert(keys, None, mask, "first", id_dtype)
+        return ids, new
 
     def insert_with(self, keys: Keys, mask: Array = None, *, id_dtype: Any = None) -> Inserted:
         """The same, with every output."""
-        return self._insert(keys, None, mask, "first", id_dtype)
+        return Inserted(*self._insert(keys, None, mask, "first", id_dtype))
 
     def find(
         self, keys: Keys, mask: Array = None, *, missing: int = -1, id_dtype: Any = None
     ) -> Array:
         """Each row's id, or `missing`."""
-        plain = id_dtype is None and missing == -1
-        if plain and (made := self._quick_find.run(keys, None, mask, None)):
-            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         options = sized(abi.find_options)
         options.flags = abi.FIND_MISSING_ID
@@ -430,8 +399,6 @@ class Index(Table):
 
     def pop(self, keys: Keys, mask: Array = None, *, id_dtype: Any = None) -> Array:
         """Erases, and gives the id that each row freed, or -1."""
-        if id_dtype is None and (made := self._quick_pop.run(keys, None, mask)):
-            return made[0]
         batch, out = self._batch(keys, mask), sized(abi.row_outputs)
         ids = self._ids(batch, out, id_dtype)
         batch.run(lib.table_erase, self._handle, batch.rows, out)

@@ -5,16 +5,15 @@ import hashaccel.transformers
 import pytest
 import torch
 import transformers
-from hashaccel._library import lib
 from reference import assert_close
+from spying import spy
 
 hashaccel.transformers.register()
 
 
 @pytest.fixture(autouse=True)
 def it_is_called(monkeypatch):
-    calls, forward = [], lib.attention_forward
-    monkeypatch.setattr(lib, "attention_forward", lambda *given: calls.append(1) or forward(*given))
+    calls = spy(monkeypatch, "attention_forward", {})
     yield
     assert calls
 

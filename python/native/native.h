@@ -1,0 +1,121 @@
+// hashaccel._native: the work that every call repeats, which would take Python longer than a small
+// batch takes the library. _native.pyi says what each name does.
+//
+// It keeps to the stable ABI of Python 3.11, and holds no lock. A function that fails returns NULL
+// or false, with an exception set.
+#pragma once
+
+#define Py_LIMITED_API 0x030b0000
+#include <Python.h>
+#include <hashaccel.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <structmember.h>
+
+static inline void drop(PyObject** object) { Py_XDECREF(*object); }
+
+// A reference that ends with its scope.
+#define OWNED __attribute__((cleanup(drop))) PyObject*
+
+#define FAST_METHOD(name, function) \
+  { name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL }
+#define CALL(function, ...) PyObject_CallFunctionObjArgs(function, __VA_ARGS__, NULL)
+#define CALL_METHOD(object, ...) PyObject_CallMethodObjArgs(object, __VA_ARGS__, NULL)
+#define INVALID(...) PyErr_Format(package.invalid_argument, __VA_ARGS__)
+
+// module.c
+
+// What the package gave to `bind`.
+extern struct Package {
+  PyObject *invalid_argument, *check, *rows, *device_of, *stream_for;
+  PyObject *kinds, *from_list, *numpy, *ndarray, *empty, *numpy_names, *numpy_types;
+} package;
+
+// Strings that are made once.
+extern struct Names {
+  PyObject *copy, *view, *host_types, *new, *result, *finish, *stream;
+  PyObject *cpu, *keys, *mask, *a_result;
+} names;
+
+extern PyTypeObject *view_class, *handle_class, *call_class;
+extern PyType_Spec view_spec, handle_spec, call_spec, batch_spec;
+
+bool takes(Py_ssize_t given, Py_ssize_t least, Py_ssize_t most);
+void free_object(PyObject* object);
+
+// view.c
+
+typedef struct {
+  const char* text;
+  uint32_t code;
+  int64_t bytes;
+  int dlpack_family;
+  const char* arrow_format;
+  PyObject* name;
+} Type;
+
+enum { TYPE_COUNT = 13, ON_HOST = -1 };
+extern Type types[TYPE_COUNT];
+const Type* type_of_code(uint32_t code);
+// `name` is that of the array, for the error.
+const Type* type_named(PyObject* name, PyObject* dtype);
+
+typedef struct {
+  PyObject ob_base;
+  PyObject *owner, *dtype, *shape, *strides, *validity;
+  const Type* type;
+  uint64_t address;
+  int64_t rows, row_bytes, bytes, start, first_bit;
+  int rank, cuda;
+  char is_bitmap;
+} View;
+
+// `strides` are in elements, and NULL if the array is packed.
+PyObject* new_view(PyObject* owner, uint64_t address, const Type* type, int rank,
+                   const int64_t* shape, const int64_t* strides);
+PyObject* view_numpy(PyObject* name, PyObject* array, bool packed);
+// `array` must be NumPy's, and packed.
+hashaccel_array array_of_numpy(PyObject* array, const Type* type);
+PyObject* numpy_view(PyObject* module, PyObject* const* given, Py_ssize_t count);
+PyObject* dlpack_view(PyObject* module, PyObject* const* given, Py_ssize_t count);
+
+// arrow.c
+
+PyObject* arrow_views(PyObject* module, PyObject* const* given, Py_ssize_t count);
+
+// library.c
+
+// The bytes of a ctypes object, which stay where they are while it lives. It must have `least`.
+void* bytes_of(PyObject* object, size_t least);
+PyObject* sized(PyObject* module, PyObject* struct_class);
+PyObject* invoke(PyObject* module, PyObject* const* given, Py_ssize_t count);
+// In these two, `stream` may be NULL. Otherwise it goes before the C function's other arguments.
+bool invoke_on(PyObject* stream, PyObject* const* given, Py_ssize_t count);
+PyObject* create_on(PyObject* stream, PyObject* const* given, Py_ssize_t count);
+
+// call.c
+
+typedef struct {
+  PyObject ob_base;
+  PyObject *first, *kind, *device, *stream;
+  // Keeps every array and output alive.
+  PyObject* views;
+  // The kind's, from the first output on.
+  PyObject* host_types;
+  // Set by the first array that is on a GPU: its kind, its device, and all of that device's memory.
+  PyObject* gpu_kind;
+  int cuda;
+  const hashaccel_buffer* memory;
+} Call;
+
+bool start_call(Call* call, PyObject* first, PyObject* device);
+void free_call(PyObject* call);
+// A view of an array, or a list with one for each of its columns.
+PyObject* add_columns(Call* call, PyObject* name, PyObject* array, PyObject* dtype, bool packed);
+// The call keeps the view, so the caller only borrows it.
+View* add_array(Call* call, PyObject* name, PyObject* array, PyObject* dtype, bool packed);
+hashaccel_array array_of(const Call* call, const View* view);
+PyObject* add_output(Call* call, PyObject* field, PyObject* shape, PyObject* dtype);

@@ -1,0 +1,115 @@
+"""What python/native builds."""
+
+from ctypes import Structure
+from typing import Any, TypeVar, TypeVarTuple
+
+from . import _abi as abi
+from ._device import Device
+from ._kinds import Kind
+
+_Struct = TypeVar("_Struct", bound=Structure)
+_Arrays = TypeVarTuple("_Arrays")
+
+TYPES: dict[str, tuple[int, int]]
+"""Each type's code and bytes."""
+
+def bind(**package: Any) -> None:
+    """Gives it the parts of the package that it calls. Nothing else works before that."""
+
+def sized(struct: type[_Struct], /) -> _Struct:
+    """A struct with its size set, and the defaults for the rest."""
+
+def invoke(function: Any, /, *arguments: Any) -> None:
+    """Calls a function of `lib` without the GIL, and raises its error.
+
+    An argument is None, an integer that is not negative, or a Handle. Bytes and ctypes objects go by pointer.
+    """
+
+class Handle:
+    """Owns what `create` makes through its last argument, and is passed to C as it is."""
+
+    address: int
+    keeps: object
+    """What must outlive it."""
+
+    def __init__(self, create: Any, destroy: Any, /, *arguments: Any) -> None: ...
+
+class View:
+    """Where an array's elements are, whatever library made it. It keeps them alive."""
+
+    address: int
+    """The lowest that it reaches."""
+    bytes: int
+    """From there to the end of the highest."""
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    """In elements, unless they are packed with the last axis fastest."""
+    start: int
+    """The elements from `address` to the first."""
+    row_bytes: int
+    on_host: bool
+    is_bitmap: bool
+    validity: View | None
+    """The rows that are not null."""
+
+    def to_numpy(self) -> Any:
+        """A copy of packed numbers on the host."""
+
+def numpy_view(name: str, array: Any, packed: bool, /) -> View:
+    """That of a copy, if it must be `packed` and is not."""
+
+def dlpack_view(name: str, capsule: Any, /) -> View:
+    """The capsule is only borrowed: it frees its tensor when the view is dropped."""
+
+def arrow_views(name: str, /, *capsules: Any) -> list[View]:
+    """Each column of a stream, or of a schema and an array."""
+
+class Call:
+    """Results are of the kind of the `first` array. By default the call runs where that lives."""
+
+    first: Any
+    kind: Kind
+    device: Device
+    """Known, as `stream` is, once the first array has been viewed."""
+    stream: Any
+
+    def __init__(self, first: Any, device: Device | str | None, /) -> None: ...
+    def view(self, name: str, array: Any, dtype: str | None, packed: bool = True, /) -> View:
+        """Where an array is, until the call is dropped. `dtype` is that of a list."""
+
+    def point(self, array: abi.array, view: View, /) -> None:
+        """Makes a C array of a view."""
+
+    def output(self, array: abi.array, shape: tuple[int, ...], dtype: str, /) -> Any:
+        """Makes a C array of a new array, which `result` hands over."""
+
+    def run(self, function: Any, /, *arguments: Any) -> None:
+        """Invokes a function on the stream."""
+
+    def create(self, function: Any, destroy: Any, /, *arguments: Any) -> Handle:
+        """The same, for a function that makes a handle."""
+
+    def result(self, array: Any, /) -> Any:
+        """An output, or None, as the caller gets it."""
+
+    def results(self, *arrays: *_Arrays) -> tuple[*_Arrays]:
+        """The same for several."""
+
+class Batch(Call):
+    """A call on rows. `dtypes` are those of columns that come as lists; the last serves for the rest."""
+
+    columns: list[View]
+    rows: abi.rows
+    count: int
+    shape: tuple[int]
+    has_nulls: bool
+
+    def __init__(
+        self, keys: Any, mask: Any, device: Device | str | None, dtypes: list[str] = ..., /
+    ) -> None: ...
+    def flags(self, array: abi.array, /) -> Any:
+        """An output with a boolean for each row."""
+
+    def key_types(self) -> list[str]:
+        """The type of each number in a key."""
