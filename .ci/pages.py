@@ -3,7 +3,7 @@
 A fenced block is run by its info string: `sh` is run here, `sh in=checkout` in the checkout,
 `LANGUAGE file=NAME` is written to that file, and `text prints` is what the last command ended with.
 Plain `rust` and `python` blocks are left to the doctests and to the Python package's tests, and the
-test command to `.ci/run`. `sh long` is for benchmarks, and for checks that CI leaves out or repeats.
+test command to `.ci/run`.
 """
 
 import re
@@ -28,6 +28,8 @@ def follow(page: Path) -> None:
             print(text, end="", flush=True)
             folder = None if info == "sh" else CHECKOUT
             printed = subprocess.check_output(["bash", "-euc", text], cwd=folder, text=True)
+            if "running 0 tests" in printed:
+                sys.exit(f"{page} names tests that do not exist")
             # The Rust page asks for the README's example once its crate exists.
             if text.startswith("cargo new orders"):
                 example = next(
@@ -36,7 +38,7 @@ def follow(page: Path) -> None:
                 Path("orders/src/main.rs").write_text(example)
         elif " file=" in info:
             Path(info.partition(" file=")[2]).write_text(text)
-        elif info in ("rust", "python", "text", "sh long"):
+        elif info in ("rust", "python", "text"):
             continue
         elif info != "text prints":
             sys.exit(f"{page} has a block of `{info}`, which nothing runs")

@@ -1,5 +1,6 @@
 //! Prints the memory that causal attention takes on the CPU at length 32,768, beyond its arguments and
 //! its plan: how far each call raises the peak of the resident pages. It needs Linux.
+//! `HASHACCEL_SCALE` shrinks the length.
 
 use std::fs;
 
@@ -31,7 +32,8 @@ fn rise(work: impl FnOnce() -> hashaccel::Result<()>) -> Outcome<f64> {
 }
 
 fn main() -> Outcome {
-    let sizes = Sizes { heads: 8, kv_heads: 2, ..Sizes::single(32_768, 32_768, 128) };
+    let length = (32_768.0 * hashaccel_benches::scale()?).ceil() as usize;
+    let sizes = Sizes { heads: 8, kv_heads: 2, ..Sizes::single(length, length, 128) };
     let case = Case { pattern: Pattern::Causal, work: Work::Training, dtype: DType::BF16, sizes };
     let (device, problem) = (Device::open("cpu")?, case.problem());
     let backward = case.backward(&problem).expect("training has a backward");

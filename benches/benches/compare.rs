@@ -1,6 +1,6 @@
 //! Prints the CPU backend beside its peers, with each target. Arguments choose the cases whose names
 //! contain them all. `HASHACCEL_DEVICE` can add settings, as in `cpu/isa=avx2`, and `HASHACCEL_ROUNDS`
-//! sets the rounds of which the median is taken.
+//! sets the rounds of which the median is taken. `HASHACCEL_SCALE` shrinks the cases.
 
 mod peers;
 
@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use hashaccel::{Device, DeviceKind};
 use hashaccel_benches::tables::Work;
-use hashaccel_benches::{Case, measure, rows};
+use hashaccel_benches::{Case, measure, rows, scale};
 use hashaccel_conformance::{Outcome, Stop};
 use peers::Contender;
 
@@ -50,7 +50,7 @@ fn judged(ratio: f64, target: Option<f64>) -> String {
     }
 }
 
-fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> {
+fn compare(case: &Case, device: &Device, rounds: usize, is_whole: bool) -> Outcome<Vec<String>> {
     Contender::Peer.is_installed(case)?;
     let mut jobs =
         Contender::all(case).iter().map(|side| side.prepare(case)).collect::<Outcome<Vec<_>>>()?;
@@ -59,7 +59,7 @@ fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> 
     let mut cells = vec![
         format!("{} {}", Contender::Peer.name(case), case.figure(times[0])),
         case.figure(times[1]),
-        judged(ratio(0, 1), target(case, device)),
+        judged(ratio(0, 1), target(case, device).filter(|_| is_whole)),
     ];
     if let Case::Table(table) = case
         && table.entries >= LARGE
@@ -67,7 +67,7 @@ fn compare(case: &Case, device: &Device, rounds: usize) -> Outcome<Vec<String>> 
     {
         cells.push(judged(ratio(3, 1), None));
         let is_plain = table.width <= 8 && table.work != Work::Sum;
-        cells.push(judged(ratio(1, 2), is_plain.then_some(TWO_THREADS_TARGET)));
+        cells.push(judged(ratio(1, 2), (is_plain && is_whole).then_some(TWO_THREADS_TARGET)));
     }
     if matches!(case, Case::Rows(_)) && times.len() > 2 {
         cells.extend([judged(ratio(3, 1), None), judged(ratio(1, 2), None)]);
@@ -83,22 +83,25 @@ fn print_row(first: &str, rest: &[String]) {
     println!();
 }
 
-fn main() -> Result<ExitCode, hashaccel::Error> {
+fn main() -> Outcome<ExitCode> {
     let words: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with("--")).collect();
     let rounds =
         std::env::var("HASHACCEL_ROUNDS").ok().and_then(|text| text.parse().ok()).unwrap_or(7);
-    let device = Device::open(&peers::cpu())?;
+    let (device, scale) = (Device::open(&peers::cpu())?, scale()?);
+
+    let mut cases = Case::all(DeviceKind::Cpu);
+    cases.retain(|case| words.iter().all(|word| case.name().contains(word)));
+    if cases.is_empty() {
+        return Err(Stop::Failed(format!("no case has all of {words:?} in its name")));
+    }
 
     println!("{device}; medians of {rounds}. Tables: one thread each. Attention: two each.\n");
     print_row(COLUMNS[0].0, &COLUMNS.map(|(title, _)| title.to_owned())[1..]);
     print_row(&"-".repeat(COLUMNS[0].1), &COLUMNS.map(|(_, width)| "-".repeat(width))[1..]);
     let mut status = ExitCode::SUCCESS;
-    for case in Case::all(DeviceKind::Cpu)
-        .iter()
-        .filter(|case| words.iter().all(|word| case.name().contains(word)))
-    {
-        let row = compare(case, &device, rounds).unwrap_or_else(|stop| match stop {
+    for case in cases.iter().map(|case| case.scaled(scale)) {
+        let row = compare(&case, &device, rounds, scale == 1.0).unwrap_or_else(|stop| match stop {
             Stop::Skipped(reason) => vec![format!("skipped: {reason}")],
             Stop::Failed(cause) => {
                 status = ExitCode::FAILURE;

@@ -9,7 +9,7 @@ pub mod tables;
 use std::time::Duration;
 
 use hashaccel::{Device, DeviceKind};
-use hashaccel_conformance::{Outcome, Place};
+use hashaccel_conformance::{Outcome, Place, Stop};
 
 /// Work whose inputs are in place.
 pub trait Job {
@@ -123,6 +123,13 @@ pub fn measure(jobs: &mut [Box<dyn Job>], rounds: usize) -> Outcome<Vec<Duration
     jobs.iter_mut().try_for_each(|job| job.check())?;
     times.iter_mut().for_each(|times| times.sort_unstable());
     Ok(times.iter().map(|times| times[times.len() / 2]).collect())
+}
+
+/// The share of each case's rows or length that `HASHACCEL_SCALE` asks for, or else 1.
+pub fn scale() -> Outcome<f64> {
+    let Ok(text) = std::env::var("HASHACCEL_SCALE") else { return Ok(1.0) };
+    let share = text.parse().ok().filter(|&share| share > 0.0 && share <= 1.0);
+    share.ok_or_else(|| Stop::Failed("HASHACCEL_SCALE must be over 0 and at most 1".into()))
 }
 
 /// How long `work` takes.
