@@ -64,6 +64,11 @@ impl Operation {
         Self { name: name.into(), has_entries: true, start: Box::new(start) }
     }
 
+    /// Whether it makes one of these calls on a table.
+    pub fn is_one_of(&self, calls: &[&str]) -> bool {
+        self.name.rsplit_once("::").is_some_and(|(_, call)| calls.contains(&call))
+    }
+
     /// A call that only gives an answer.
     pub fn asking<T: 'static, A: Answer>(
         name: &str,

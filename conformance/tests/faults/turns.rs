@@ -80,8 +80,8 @@ struct Turns<'a> {
     after: Entries,
 }
 
-/// Tries every step, or a seeded `sample` of them. Returns how many calls failed.
-pub fn fail_in_turn(bench: Bench, operation: &Operation, failure: Failure, sample: usize) -> usize {
+/// Tries every step, or a seeded `sample` of them.
+pub fn fail_in_turn(bench: Bench, operation: &Operation, failure: Failure, sample: usize) {
     let start = || (operation.start)(&(bench.open)().unwrap(), bench.rows);
     let before = start().entries();
     let mut subject = start();
@@ -101,7 +101,17 @@ pub fn fail_in_turn(bench: Bench, operation: &Operation, failure: Failure, sampl
         .flat_map(|skip| failure.spells(skip).iter().map(move |times| trap(skip, times)))
         .collect();
     fastrand::Rng::with_seed(crc32fast::hash(operation.name.as_bytes()).into()).shuffle(&mut traps);
-    traps.into_iter().take(sample).filter(|&trap| turns.without_a_leak(trap)).count()
+    let is_whole = sample >= traps.len();
+    let failures =
+        traps.into_iter().take(sample).filter(|&trap| turns.without_a_leak(trap)).count();
+    // Some calls have no such step, but an insert here grows its table. A sample may meet only
+    // slower paths.
+    if operation.is_one_of(&["insert", "any", "last", "sum", "min", "queued", "count"]) {
+        assert!(
+            steps > 0 && (failures > 0 || !is_whole),
+            "no call failed, so the trap does not work"
+        );
+    }
 }
 
 /// Opens a device with every one of these points failing, from each step on. Nothing may be left.

@@ -28,7 +28,7 @@ pub const PARTITIONED: Bench = Bench {
     name: "partitioned",
     open: || Stream::new(&IN_PARTS.clone()?),
     held: || buffers_after(&IN_PARTS),
-    takes: |it| ["::any", "::queued", "::find"].iter().any(|call| it.name.ends_with(call)),
+    takes: |it| it.is_one_of(&["any", "queued", "find"]),
     ..BENCH
 };
 

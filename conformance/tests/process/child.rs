@@ -76,7 +76,16 @@ pub fn limit(resource: libc::__rlimit_resource_t, most: u64) {
 
 /// The bytes of this process that are in memory.
 pub fn resident() -> u64 {
+    bytes_of("VmRSS:")
+}
+
+/// The bytes of its address space.
+pub fn mapped() -> u64 {
+    bytes_of("VmSize:")
+}
+
+fn bytes_of(field: &str) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
 }

@@ -7,6 +7,7 @@ mod child;
 mod common;
 mod forks;
 mod fuzz;
+mod growth;
 mod saves;
 mod soak;
 

@@ -36,6 +36,7 @@ fn an_impossible_capacity_is_named_and_loses_nothing() -> Result<()> {
     let sparse = TableOptions::new().load(1e-300).capacity(1);
     fails(Set::<u32>::with_options(&device, sparse), unsupported, "at a load of 1e-300");
     fails(Index::<u64>::with_capacity(&device, 1 << 32), unsupported, "4294967295");
+    fails(Set::<[u8; 9]>::with_capacity(&device, 1 << 32), unsupported, "4278190080");
     let mut map = Map::<[u8; 13], u8>::new(&device)?;
     map.insert(&[[1; 13]], &[7])?;
     for capacity in [1 << 32, 1 << 62, u64::MAX] {
