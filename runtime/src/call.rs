@@ -26,6 +26,8 @@ pub struct Call<'a> {
     arrays: SmallVec<[(&'static str, RawArray<'a>, Access); 16]>,
     /// Whether any array is the host's, so that the call waits and reports its own faults.
     waits: bool,
+    /// The stream's answer, once it has been asked.
+    is_recording: Option<bool>,
     staged: Vec<Allocation>,
     returns: Vec<Return<'a>>,
 }
@@ -36,6 +38,7 @@ impl<'a> Call<'a> {
             stream,
             arrays: SmallVec::new(),
             waits: false,
+            is_recording: None,
             staged: Vec::new(),
             returns: Vec::new(),
         }
@@ -43,6 +46,12 @@ impl<'a> Call<'a> {
 
     pub fn stream(&self) -> &'a Stream {
         self.stream
+    }
+
+    /// Whether the call is only noted, to run later. That cannot change while it is made.
+    pub fn is_recording(&mut self) -> Result<bool> {
+        let answer = self.is_recording.map_or_else(|| self.stream.is_recording(), Ok)?;
+        Ok(*self.is_recording.insert(answer))
     }
 
     /// Adds an array that is used whole, and gives its address on the device, or 0 if it is empty.
@@ -111,7 +120,7 @@ impl<'a> Call<'a> {
             None if self.waits => {}
             None => {
                 ensure!(
-                    !self.stream.is_recording()?,
+                    !self.is_recording()?,
                     Unsupported,
                     "{name} is host memory, so the call cannot be recorded; pass a buffer"
                 );
@@ -198,10 +207,15 @@ impl<'a> Call<'a> {
         self.returns.into_iter().try_for_each(|bring_back| bring_back(self.stream))
     }
 
-    /// Device memory, for the length of the call.
+    /// Device memory, for the length of the call. If that is recorded, the stream keeps it.
     pub fn allocate(&mut self, bytes: u64) -> Result<Address> {
-        let (address, memory) = self.stream.temporary(bytes)?;
-        self.staged.extend(memory);
+        let memory = Allocation::new(self.stream.driver(), bytes)?;
+        let address = memory.address;
+        if self.is_recording()? {
+            self.stream.retire(memory);
+        } else {
+            self.staged.push(memory);
+        }
         Ok(address)
     }
 }

@@ -99,7 +99,8 @@ pub(super) unsafe fn clear(stream: &Stream, tensor: Resolved, shape: [u64; 4]) -
     if shape.contains(&0) {
         return Ok(());
     }
-    let (word, _owner) = stream.temporary(4)?;
+    let mut call = Call::new(stream);
+    let word = call.allocate(4)?;
     // SAFETY: the word is this call's own.
     unsafe { stream.zero(word, 4)? };
     let none = Resolved { address: word, dtype: DType::F32, ..Resolved::ABSENT };

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use hashaccel_core::op::{Api, StreamStatus, WrapStream};
-use hashaccel_core::{Address, Result, ensure};
+use hashaccel_core::{Result, ensure};
 
 use super::{Queue, Stream};
 use crate::Device;
@@ -68,17 +68,6 @@ impl Stream {
             "{what} waits for a count, so it cannot be recorded; do it on another stream"
         );
         Ok(())
-    }
-
-    /// Memory for one call, and its owner unless the stream keeps it for recorded work.
-    pub(crate) fn temporary(&self, bytes: u64) -> Result<(Address, Option<Allocation>)> {
-        let memory = Allocation::new(self.driver(), bytes)?;
-        let address = memory.address;
-        if !self.is_recording()? {
-            return Ok((address, Some(memory)));
-        }
-        self.retire(memory);
-        Ok((address, None))
     }
 
     /// Frees memory once no recorded work can use it.

@@ -254,7 +254,7 @@ impl<'a> Batch<'a> {
         let Packing { memory, is_recorded } = &mut **reserved;
         match memory {
             Some(memory) if bytes <= memory.bytes - *used => {
-                *is_recorded |= stream.is_recording()?;
+                *is_recorded |= self.call.is_recording()?;
                 *used += bytes;
                 Ok(memory.address + *used - bytes)
             }
@@ -270,7 +270,7 @@ impl<'a> Batch<'a> {
     pub fn allocate(&mut self, bytes: u64) -> Result<Address> {
         self.loan.add(bytes)?;
         let address = self.call.allocate(bytes)?;
-        if self.call.stream().is_recording()? {
+        if self.call.is_recording()? {
             self.loan.keep();
         }
         Ok(address)
