@@ -89,7 +89,7 @@ impl RawTable {
             won: batch.flags("won", options.won)?,
             ..Default::default()
         };
-        let change = Change::default();
+        let change = Change::of(self);
         change.finished(batch.run_with_faults(|faults| {
             let mut bound = self.bound.write();
             if id_type == DType::I32 && bound.after(rows) > I32_IDS {
@@ -150,7 +150,7 @@ impl RawTable {
             erased: batch.flags("erased", options.erased)?,
             ..Default::default()
         };
-        let change = Change::default();
+        let change = Change::of(self);
         change.finished(batch.run(|| {
             let bound = self.bound.write();
             self.check_ids_fit(stream, &bound, id_type)?;

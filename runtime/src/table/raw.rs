@@ -100,6 +100,8 @@ pub struct RawTable {
     pub(super) handle: Handle,
     pub(super) schema: Schema,
     pub(super) options: TableOptions,
+    /// Whether a snapshot is still filling it, so that a failure drops it.
+    pub(super) is_loading: bool,
     /// Held uniquely while the table is changed.
     pub(super) bound: RwLock<Bound>,
 }
@@ -145,7 +147,7 @@ impl RawTable {
         // SAFETY: the operation has no addresses, and its fields were checked.
         let handle = unsafe { stream.submit(create)? }.table;
         let bound = RwLock::new(Bound { ids: 0, limit: if fixed { capacity } else { u64::MAX } });
-        Ok(Self { stream: stream.clone(), handle, schema, options, bound })
+        Ok(Self { stream: stream.clone(), handle, schema, options, is_loading: false, bound })
     }
 
     /// The stream of calls that name none.

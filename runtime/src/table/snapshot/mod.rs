@@ -57,9 +57,8 @@ impl RawTable {
             );
             let options =
                 options.unwrap_or(TableOptions { capacity, fixed, load, ..Default::default() });
-            let table = Self::new(stream, schema, options.capacity(options.capacity.max(needed)))?;
-            table.fill(&entries)?;
-            Ok(table)
+            Self::new(stream, schema, options.capacity(options.capacity.max(needed)))?
+                .filled(&entries)
         };
         load().map_err(|cause| naming("load", path, cause))
     }
@@ -98,7 +97,8 @@ impl RawTable {
     }
 
     /// Puts the entries into this empty table.
-    fn fill(&self, Entries { keys, values, ids }: &Entries) -> Result<()> {
+    fn filled(mut self, Entries { keys, values, ids }: &Entries) -> Result<Self> {
+        self.is_loading = true;
         let rows = keys.len() as u64 / self.schema.key_bytes;
         if id_limit(ids) > rows {
             self.insert_with_gaps(keys, ids)?
@@ -107,7 +107,8 @@ impl RawTable {
         }
         let len = self.status(None)?.len;
         ensure!(len == rows, Damaged, "only {len} of its {rows} keys are distinct");
-        Ok(())
+        self.is_loading = false;
+        Ok(self)
     }
 
     fn insert_all(&self, keys: &[u8], values: &[u8]) -> Result<()> {
@@ -215,6 +216,5 @@ fn describe(schema: Schema) -> String {
 }
 
 fn naming(verb: &str, path: &Path, cause: Error) -> Error {
-    let why = super::change::cause_alone(&cause);
-    Error::new(cause.kind(), format!("could not {verb} {}: {why}", path.display()))
+    Error::new(cause.kind(), format!("could not {verb} {}: {cause}", path.display()))
 }
