@@ -99,14 +99,17 @@ FN Key note_step(const Parameter& parameter, const Block& block, Walk& walk, boo
 #pragma unroll 1
   for (u32 i = 0u; i < PIECES; ++i) {
     Piece piece = walk.take(own_half);
-    bool is_sure = piece.state == FULL || (piece.state == LISTED && piece.sure_keys == TILE);
+    bool is_sure = piece.state == FULL || (piece.state == GATHERED && piece.sure_keys == TILE);
     bool is_boxed = parameter.has_maps != 0u && piece.keys == TILE && piece.list == NONE;
     is_masked |= !is_sure || piece.keys < TILE;
     is_gathered |= !is_boxed;
+    bool has_keys = own_place < side.rows && piece.state != EMPTY;
 #pragma unroll 1
     for (u32 word = 0u; word < 2u; ++word) {
       notes.kept[thread_index][2u * i + word] =
-          kept_keys(call.plan, block, side, own_place, piece, word);
+          has_keys ? kept_keys(call.plan, block.bounds, block.plan_entry, block.plan_head,
+                               side.query_tile * TILE + own_place, piece, word)
+                   : 0u;
     }
     if (i == own_half && own_place < piece.keys) {
       number = key_in(piece, own_place);

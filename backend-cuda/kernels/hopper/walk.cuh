@@ -1,20 +1,6 @@
 // The pieces that a block visits: first the list of each side that has one, and then the tiles in
 // which either of the other sides has work. Every loader takes the same walk.
 
-// The state of a piece that comes from a side's list.
-constexpr u32 LISTED = 4u;
-
-struct Piece {
-  // It has none if the walk is over.
-  u32 keys;
-  // For the side whose rows this loader masks.
-  u32 state;
-  u32 key_tile;
-  // If they are listed: their numbers, and how many of the first are kept by every query.
-  u64 list;
-  u32 sure_keys;
-};
-
 class Walk {
  public:
   FN Walk(const Plan& plan, const Block& block) : plan(plan), block(block) {
@@ -44,6 +30,8 @@ class Walk {
     return (states[0] | states[1]) == 0u;
   }
 
+  // Its state is that for the side whose rows this loader masks. It has no keys if the walk is
+  // over.
   FN Piece take(u32 own_side) {
     if (is_over()) return {};
     if (block.pairs_heads) own_side = 0u;
@@ -66,7 +54,7 @@ class Walk {
     u32 step = (row.listed - (side == 0u ? listed[0] : listed[1])) / TILE;
     Piece piece = {};
     piece.keys = tile_length(step, row.listed);
-    piece.state = side == own_side ? LISTED : EMPTY;
+    piece.state = side == own_side ? GATHERED : EMPTY;
     piece.list = list_place(plan, plan_row(side), step * TILE);
     piece.sure_keys = tile_length(step, row.kept_by_all);
     UNROLLED(each, 2u) listed[each] -= each == side ? piece.keys : 0u;
@@ -96,22 +84,4 @@ class Walk {
 
 FN u32 key_in(const Piece& piece, u32 place) {
   return piece.list != NONE ? load_u32(piece.list + 4u * place) : piece.key_tile * TILE + place;
-}
-
-// One of the two words of a piece's keys that a row keeps.
-FN u32 kept_keys(const Plan& plan, const Block& block, Side side, u32 row, Piece piece, u32 word) {
-  if (row >= side.rows || piece.state == EMPTY) return 0u;
-  u32 query = side.query_tile * TILE + row, kept = bits_below(piece.keys, word);
-  if (piece.state == PARTIAL && kept != 0u) {
-    return kept_word(plan, block.bounds, block.plan_entry, block.plan_head, query,
-                     2u * piece.key_tile + word);
-  }
-  u32 unsure = piece.state == LISTED ? kept & ~bits_below(piece.sure_keys, word) : 0u;
-  if (unsure == 0u) return kept;
-  QueryParts parts = find_parts(plan, block.plan_entry, block.plan_head, query);
-  for (; unsure != 0u; unsure &= unsure - 1u) {
-    u32 bit = lowest_one(unsure);
-    if (!keeps(plan, block.bounds, parts, key_in(piece, 32u * word + bit))) kept ^= 1u << bit;
-  }
-  return kept;
 }

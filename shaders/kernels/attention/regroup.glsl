@@ -42,9 +42,9 @@ FN u32 search(Plan plan, u64 row, u32 place, u32 end, u32 key) {
 
 FN void note_row(Plan plan, Tile tile) {
   u64 index = plan_row(plan, tile);
-  u32 states = load_u32(states_of(plan, index) + 4u * (tile.key_tile / TILES_PER_WORD));
+  u32 states = load_u32(states_of(plan, index) + 4u * (tile.piece.key_tile / TILES_PER_WORD));
   if (states == 0u) return;
-  u32 busy = (states | (states >> 1)) & 0x55555555u, first_key = tile.key_tile * TILE;
+  u32 busy = (states | (states >> 1)) & 0x55555555u, first_key = tile.piece.key_tile * TILE;
   shared_add(busy_tiles, count_ones(busy));
   Row row = load_row(plan, index);
   for (busy = row.listed == 0u ? busy : 0u; busy != 0u; busy &= busy - 1u) {

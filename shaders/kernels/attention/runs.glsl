@@ -45,7 +45,7 @@ FN u32 begin_run(Plan plan, Sweep sweep, Walk walk, bool along_keys) {
   barrier();
   u32 step = walk.step + thread_index * sweep.splits;
   if (thread_index < sweep.run_steps && step < walk.stop) {
-    if (tile_at(plan, sweep, walk.work, step, along_keys).state != EMPTY) {
+    if (tile_at(plan, sweep, walk.work, step, along_keys).piece.state != EMPTY) {
       shared_or(busy_steps, 1u << thread_index);
     }
   }

@@ -4,9 +4,6 @@
 // keys. Any other goes down a column, or down a tile of regrouped keys, and at each tile of queries
 // through the heads and entries that it sums over.
 
-// The state of a tile whose keys come from a list.
-#define GATHERED 4u
-
 // A tile of the result: the first of all that it is summed over.
 struct Work {
   // Its number in this grid.
@@ -25,12 +22,7 @@ struct Tile {
   u32 plan_entry;
   u32 plan_head;
   u32 query_tile;
-  u32 key_tile;
-  u32 state;
-  u32 keys;
-  // If they are gathered: their numbers, and how many of the first are kept by every query.
-  u64 list;
-  u32 sure_keys;
+  Piece piece;
 };
 
 FN bool goes_along_keys(Sweep sweep) { return sweep.target == OUT || sweep.target == DQ; }
@@ -61,11 +53,11 @@ FN Tile place_tile(Plan plan, Sweep sweep, Work work) {
   tile.plan_entry = plan.shape.batch == u64(1) ? 0u : work.entry;
   tile.plan_head = work.head / sweep.heads_per_plan;
   tile.query_tile = work.query_tile;
-  tile.key_tile = work.key_tile;
-  tile.state = EMPTY;
-  tile.keys = 0u;
-  tile.list = u64(0);
-  tile.sure_keys = 0u;
+  tile.piece.key_tile = work.key_tile;
+  tile.piece.state = EMPTY;
+  tile.piece.keys = 0u;
+  tile.piece.list = u64(0);
+  tile.piece.sure_keys = 0u;
   return tile;
 }
 
@@ -106,7 +98,7 @@ FN Stretch regrouped_stretch(Sweep sweep, u32 index) {
 FN Stretch stretch_of_column(Plan plan, Sweep sweep, Work work, Tile tile) {
   Stretch stretch = regrouped_stretch(sweep, work.index);
   if (stretch.is_gathered) return stretch;
-  Column column = load_column(plan, tile.plan_entry, tile.plan_head, tile.key_tile);
+  Column column = load_column(plan, tile.plan_entry, tile.plan_head, tile.piece.key_tile);
   if (sweep.query_tiles > 1u) {
     column.first = max(column.first, tile.query_tile);
     column.end = min(column.end, tile.query_tile + 1u);
@@ -129,14 +121,14 @@ FN Tile tile_in_row(Plan plan, Sweep sweep, Work work, u32 step) {
   Tile tile = place_tile(plan, sweep, work);
   Row row = load_row(plan, plan_row(plan, tile));
   if (row.listed != 0u) {
-    tile.state = GATHERED;
-    tile.keys = tile_length(step, row.listed);
-    tile.list = list_place(plan, plan_row(plan, tile), step * TILE);
-    tile.sure_keys = tile_length(step, row.kept_by_all);
+    tile.piece.state = GATHERED;
+    tile.piece.keys = tile_length(step, row.listed);
+    tile.piece.list = list_place(plan, plan_row(plan, tile), step * TILE);
+    tile.piece.sure_keys = tile_length(step, row.kept_by_all);
   } else {
-    tile.key_tile = row.first + step;
-    tile.keys = tile_length(tile.key_tile, tile.bounds.keys);
-    tile.state = tile_state(plan, plan_row(plan, tile), tile.key_tile);
+    tile.piece.key_tile = row.first + step;
+    tile.piece.keys = tile_length(tile.piece.key_tile, tile.bounds.keys);
+    tile.piece.state = tile_state(plan, plan_row(plan, tile), tile.piece.key_tile);
   }
   return tile;
 }
@@ -152,13 +144,14 @@ FN Tile tile_in_column(Plan plan, Sweep sweep, Work work, u32 step) {
   tile.query_tile = stretch.first + step;
   if (stretch.is_gathered) {
     // Its keys come from the tiles of one word of states.
-    u64 states = states_of(plan, plan_row(plan, tile)) + 4u * (tile.key_tile / TILES_PER_WORD);
-    tile.state = load_u32(states) == 0u ? EMPTY : GATHERED;
-    tile.keys = TILE;
-    tile.list = regrouped_keys(sweep, work.index);
+    u64 states =
+        states_of(plan, plan_row(plan, tile)) + 4u * (tile.piece.key_tile / TILES_PER_WORD);
+    tile.piece.state = load_u32(states) == 0u ? EMPTY : GATHERED;
+    tile.piece.keys = TILE;
+    tile.piece.list = regrouped_keys(sweep, work.index);
   } else {
-    tile.state = tile_state(plan, plan_row(plan, tile), tile.key_tile);
-    tile.keys = tile_length(tile.key_tile, tile.bounds.keys);
+    tile.piece.state = tile_state(plan, plan_row(plan, tile), tile.piece.key_tile);
+    tile.piece.keys = tile_length(tile.piece.key_tile, tile.bounds.keys);
   }
   return tile;
 }

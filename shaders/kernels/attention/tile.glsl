@@ -51,9 +51,10 @@ FN void locate_row(Call call, Tile tile, u32 row, bool exists) {
 }
 
 FN void locate_key(Call call, Tile tile, u32 place, bool is_paged) {
-  u32 key = tile.key_tile * TILE + place;
-  if (tile.state == GATHERED && place < tile.keys) key = load_u32(tile.list + 4u * place);
-  bool exists = place < tile.keys && key < tile.bounds.keys;
+  u32 key = tile.piece.key_tile * TILE + place;
+  if (tile.piece.state == GATHERED && place < tile.piece.keys)
+    key = load_u32(tile.piece.list + 4u * place);
+  bool exists = place < tile.piece.keys && key < tile.bounds.keys;
   u32 outer = tile.entry, head = tile.head / call.heads_per_kv;
   u32 position = tile.bounds.kv_start + key;
   if (exists && is_paged) {
@@ -82,7 +83,7 @@ FN void drop_lost_keys(Call call, INOUT(u32) kept) {
 FN Opened open_tile(Call call, Tile tile, bool is_paged) {
   Opened opened;
   opened.rows = tile_length(tile.query_tile, tile.bounds.queries) * call.sweep.tile_heads;
-  opened.keys = tile.keys;
+  opened.keys = tile.piece.keys;
 
   barrier();
   u32 place = thread_index % TILE, row = thread_index / 2u, kept = 0u;
@@ -91,7 +92,10 @@ FN Opened open_tile(Call call, Tile tile, bool is_paged) {
   } else {
     locate_key(call, tile, place, is_paged);
   }
-  if (row < opened.rows) kept = kept_keys(call, tile, row, thread_index % 2u);
+  if (row < opened.rows) {
+    kept = kept_keys(call.plan, tile.bounds, tile.plan_entry, tile.plan_head,
+                     query_of(call.sweep, tile, row), tile.piece, thread_index % 2u);
+  }
   kept_words[thread_index] = kept;
   if (thread_index < 2u) tainted_words[thread_index] = 0u;
   barrier();

@@ -54,3 +54,33 @@ FN u64 list_place(Plan plan, u64 row, u32 place) {
 
 // The key at a place within a row's list.
 FN u32 listed_key(Plan plan, u64 row, u32 place) { return load_u32(list_place(plan, row, place)); }
+
+// The state of a tile whose keys come from a list.
+#define GATHERED 4u
+
+// Up to a tile's keys, as a kernel visits them.
+struct Piece {
+  u32 keys;
+  u32 state;
+  u32 key_tile;
+  // If they are gathered: their numbers, and how many of the first are kept by every query.
+  u64 list;
+  u32 sure_keys;
+};
+
+// One of the two words of the keys that a query keeps, in a piece that is not empty.
+FN u32 kept_keys(Plan plan, Bounds bounds, u32 entry, u32 head, u32 query, Piece piece, u32 word) {
+  u32 kept = bits_below(piece.keys, word);
+  if (piece.state == PARTIAL && kept != 0u) {
+    kept = kept_word(plan, bounds, entry, head, query, 2u * piece.key_tile + word);
+  }
+  u32 unsure = piece.state == GATHERED ? kept & ~bits_below(piece.sure_keys, word) : 0u;
+  if (unsure == 0u) return kept;
+  QueryParts parts = find_parts(plan, entry, head, query);
+  do {
+    u32 bit = lowest_one(unsure), key = load_u32(piece.list + 4u * (32u * word + bit));
+    if (key >= bounds.keys || !keeps(plan, bounds, parts, key)) kept ^= 1u << bit;
+    unsure &= unsure - 1u;
+  } while (unsure != 0u);
+  return kept;
+}
