@@ -1,9 +1,10 @@
 //! Arrays between guard bytes, which show a stray write, and spoil the answer after a stray read.
 
 use fastrand::Rng;
+use hashaccel::Device;
 use hashaccel::raw::RawArray;
-use hashaccel::{Buffer, Device, Source};
 
+use crate::storage::Storage;
 use crate::{Outcome, require};
 
 const GUARD_BYTES: usize = 256;
@@ -38,12 +39,6 @@ pub struct Guarded {
     storage: Storage,
 }
 
-enum Storage {
-    /// A copy of `initial` that starts at a multiple of 16.
-    Host(Vec<u128>, *mut u8),
-    Device(Buffer<u8>),
-}
-
 impl Guarded {
     /// An array with these bytes, `shift` bytes past a multiple of 16.
     pub fn input(device: &Device, place: Place, bytes: &[u8], shift: usize) -> Outcome<Self> {
@@ -59,37 +54,19 @@ impl Guarded {
         let start = GUARD_BYTES + shift;
         let mut initial = vec![guard; start + bytes.len() + GUARD_BYTES];
         initial[start..][..bytes.len()].copy_from_slice(bytes);
-        let storage = match place {
-            Place::Host => {
-                let mut copy: Vec<u128> = bytemuck::pod_collect_to_vec(&initial);
-                let first = copy.as_mut_ptr().cast();
-                Storage::Host(copy, first)
-            }
-            Place::Device => Storage::Device(Buffer::from_slice(device, &initial)?),
-        };
+        let storage = Storage::new(device, place, initial.len(), [(0, &initial[..])])?;
         Ok(Self { initial, start, len: bytes.len(), storage })
     }
 
     /// The array alone. A call may write it.
     pub fn raw(&self) -> RawArray<'_> {
-        match &self.storage {
-            // SAFETY: the bytes are `self`'s own, and only calls and `read` use them.
-            Storage::Host(_, first) => unsafe {
-                RawArray::host(first.add(self.start), self.len as u64)
-            },
-            Storage::Device(buffer) => {
-                let array = buffer.slice(self.start..self.start + self.len);
-                array.expect("the array lies between its guards").into_raw()
-            }
-        }
+        self.storage.raw(self.start..self.start + self.len)
     }
 
     /// The array's bytes now, if its guards are whole.
     pub fn read(&self, name: &str) -> Outcome<Vec<u8>> {
-        let mut now = match &self.storage {
-            Storage::Host(copy, _) => bytemuck::cast_slice(copy)[..self.initial.len()].to_vec(),
-            Storage::Device(buffer) => buffer.to_vec()?,
-        };
+        let mut now = vec![0; self.initial.len()];
+        self.storage.read(0, &mut now)?;
         let (start, end) = (self.start, self.start + self.len);
         require!(now[..start] == self.initial[..start], "the bytes before {name} were written");
         require!(now[end..] == self.initial[end..], "the bytes after {name} were written");

@@ -7,6 +7,7 @@ pub mod attention;
 mod guarded;
 mod memory;
 mod scratch;
+mod storage;
 mod tables;
 mod targets;
 
@@ -80,6 +81,9 @@ impl Case {
     pub fn applies_to(&self, device: &str) -> bool {
         if device.contains("/partition=always") {
             return tables::reaches_parts(self.name);
+        }
+        if device.contains("/sort=always") {
+            return self.name.starts_with("tables::") || self.name.starts_with("scratch::");
         }
         let areas: &[&str] = match device.rsplit_once("/attention=") {
             None if self.name.starts_with("attention::aligned::") => return !device.contains('/'),

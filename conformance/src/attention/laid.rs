@@ -2,13 +2,14 @@
 
 use fastrand::Rng;
 use hashaccel::raw::{RawArray, RawTensor};
-use hashaccel::{Buffer, Device, Error, ErrorKind, OnDevice, Source};
+use hashaccel::{Device, Error, ErrorKind};
 use hashaccel_core::DType;
 
 use super::dense::{Layout, decode, rows};
 use super::stored::Positions;
 use super::{Arrangement, Dense};
 use crate::guarded::{FILLER, Guarded, POISON, Place};
+use crate::storage::Storage;
 use crate::{Outcome, Stop, require};
 
 /// Lays out the tensors of one call.
@@ -170,17 +171,12 @@ impl Laid {
 
 /// Equal slabs of bytes, far apart. The memory between them is never touched.
 struct Far {
-    arena: Arena,
+    arena: Storage,
+    len: usize,
     axis: usize,
     slabs: usize,
     slab: usize,
     stride: usize,
-}
-
-enum Arena {
-    /// With its first byte, through which calls may write.
-    Host(Vec<u64>, *mut u8),
-    Device(Buffer<u8>),
 }
 
 impl Far {
@@ -196,44 +192,20 @@ impl Far {
         // Odd enough that an offset cut to 32 bits meets no other slab.
         let stride = (reach / (slabs - 1)).next_multiple_of(4096) + 3 * slab.next_multiple_of(4096);
         let len = (stride * (slabs - 1) + slab).next_multiple_of(8);
-        let mut pieces = (0..).step_by(stride).zip(bytes.chunks(slab));
-        let arena = match place {
-            Place::Host => {
-                let mut words = bytemuck::try_zeroed_vec::<u64>(len / 8)
-                    .map_err(|()| Stop::Skipped(format!("the host cannot map {len} bytes")))?;
-                let all: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-                pieces.for_each(|(at, piece)| all[at..][..slab].copy_from_slice(piece));
-                let first = words.as_mut_ptr().cast();
-                Arena::Host(words, first)
-            }
-            Place::Device => {
-                let mut buffer = <OnDevice as hashaccel::Place>::allocate(device.as_ref(), len)
-                    .map_err(skip_if_too_large)?;
-                pieces.try_for_each(|(at, piece)| buffer.write(at, piece))?;
-                Arena::Device(buffer)
-            }
-        };
-        Ok(Self { arena, axis, slabs, slab, stride })
+        let pieces = (0..).step_by(stride).zip(bytes.chunks(slab));
+        let arena = Storage::new(device, place, len, pieces).map_err(skip_if_too_large)?;
+        Ok(Self { arena, len, axis, slabs, slab, stride })
     }
 
     fn raw(&self) -> RawArray<'_> {
-        match &self.arena {
-            // SAFETY: the bytes are `self`'s own, and only calls and `read` use them.
-            Arena::Host(words, first) => unsafe { RawArray::host(*first, 8 * words.len() as u64) },
-            Arena::Device(buffer) => buffer.into_raw(),
-        }
+        self.arena.raw(0..self.len)
     }
 
     /// The slabs, end to end.
     fn read(&self) -> Outcome<Vec<u8>> {
         let mut bytes = vec![0; self.slabs * self.slab];
         for (at, piece) in (0..).step_by(self.stride).zip(bytes.chunks_mut(self.slab)) {
-            match &self.arena {
-                Arena::Host(words, _) => {
-                    piece.copy_from_slice(&bytemuck::cast_slice(words)[at..][..self.slab]);
-                }
-                Arena::Device(buffer) => buffer.read(at, piece)?,
-            }
+            self.arena.read(at, piece)?;
         }
         Ok(bytes)
     }
