@@ -51,6 +51,7 @@ impl Cpu {
         let others = Isa::available().filter(|&other| other != isa);
         let mut variants: Vec<String> = others.map(|other| format!("isa={other}")).collect();
         variants.extend([1, 3].iter().filter(|&&n| n != threads).map(|n| format!("threads={n}")));
+        variants.push("sort=always".into());
         Description::new(DeviceClass::CPU, memory::installed(), &label, &variants.join(" "))
     }
 }
