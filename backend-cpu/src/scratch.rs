@@ -1,6 +1,7 @@
 //! A stream's scratch: all of it is taken here, so that the stream's cap covers it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashaccel_core::Result;
 use hashaccel_core::meter::{Charge, Meter};
@@ -21,6 +22,16 @@ pub struct Spare {
     pub undo: Mutex<Option<Arc<Memory>>>,
     /// For attention's threads. Each is taken out while in use.
     pub blocks: Mutex<Vec<Memory>>,
+    /// The bytes reserved of `stages`, `sorted` and `undo`. Only a cap with no room for them frees them.
+    reserved: [AtomicUsize; 3],
+}
+
+/// The bytes of each kind of a table's scratch.
+#[derive(Clone, Copy, Default)]
+pub struct Shares {
+    pub stages: usize,
+    pub sorted: usize,
+    pub undo: usize,
 }
 
 impl Spare {
@@ -35,17 +46,42 @@ impl Spare {
         self.meter.charge(bytes, || self.release())
     }
 
-    /// Whether the cap lets a call have this much in all.
-    pub fn allows(&self, bytes: usize) -> bool {
-        bytes as u64 <= self.meter.allowance()
+    /// Whether the cap lets a call have this much, beside what is reserved.
+    pub fn allows(&self, wanted: Shares) -> bool {
+        let Shares { stages, sorted, undo } = self.reserved();
+        // More than the reserved `undo` is allocated beside it.
+        let beside = if wanted.undo > undo { wanted.undo } else { 0 };
+        let parts = [stages.max(wanted.stages), sorted.max(wanted.sorted), undo, beside];
+        parts.into_iter().fold(0, usize::saturating_add) as u64 <= self.meter.allowance()
     }
 
-    /// Frees all that no call is using.
-    pub fn release(&self) {
-        for mut idle in [&self.stages, &self.sorted].into_iter().filter_map(Mutex::try_lock) {
-            *idle = None;
+    /// Notes that this much, which the stream holds, is reserved.
+    pub fn keep(&self, Shares { stages, sorted, undo }: Shares) {
+        for (reserved, bytes) in self.reserved.iter().zip([stages, sorted, undo]) {
+            reserved.fetch_max(bytes, Relaxed);
         }
-        self.undo.lock().take_if(|undo| Arc::strong_count(undo) == 1);
+    }
+
+    fn reserved(&self) -> Shares {
+        let [stages, sorted, undo] = self.reserved.each_ref().map(|bytes| bytes.load(Relaxed));
+        Shares { stages, sorted, undo }
+    }
+
+    /// Frees all that is not reserved, and that no call is using.
+    pub fn release(&self) {
+        if !self.allows(Shares::default()) {
+            self.reserved.iter().for_each(|bytes| bytes.store(0, Relaxed));
+        }
+        let Shares { stages, sorted, undo } = self.reserved();
+        self.undo.lock().take_if(|memory| undo == 0 && Arc::strong_count(memory) == 1);
         self.blocks.lock().clear();
+        for (place, reserved) in [(&self.stages, stages), (&self.sorted, sorted)] {
+            if let Some(mut idle) = place.try_lock()
+                && idle.as_ref().is_some_and(|memory| memory.len() > reserved)
+            {
+                *idle = None;
+                *idle = (reserved > 0).then(|| self.memory(reserved as u64).ok()).flatten();
+            }
+        }
     }
 }

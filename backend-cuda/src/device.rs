@@ -30,6 +30,8 @@ pub struct Device {
     pub groups: u32,
     /// How fast it is, roughly.
     pub speed: Speed,
+    /// Whether it limits a launch's time, as a card with a display does.
+    pub has_watchdog: bool,
     label: String,
 }
 
@@ -85,6 +87,7 @@ impl Device {
                 0 => Speed::of_card(memory as u64),
                 _ => Speed::Integrated,
             },
+            has_watchdog: attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0,
             label: format!("{name}, sm_{architecture}, CUDA {}", driver.version),
         }))
     }

@@ -90,6 +90,10 @@ impl Launcher for Cuda {
         self.memory.allocate(bytes)
     }
 
+    fn has_watchdog(&self) -> bool {
+        self.context.device.has_watchdog
+    }
+
     fn cache_bytes(&self) -> Option<u64> {
         self.context.device.cache_bytes
     }

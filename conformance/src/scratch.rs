@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use hashaccel::{
     Attention, Device, ErrorKind, Gradients, Index, Insert, Map, OnDuplicate, Result, Set, Stream,
-    Tensor, TensorMut,
+    TableOptions, Tensor, TensorMut,
 };
 
 use crate::{Outcome, Stop, list_cases, require, same_rows};
@@ -15,6 +15,7 @@ list_cases!("scratch":
         a_cap_changes_no_bit_of_attention,
         a_call_past_the_cap_names_it_and_changes_nothing,
         reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap,
+        no_other_call_frees_reserved_scratch,
     ]
     long []
 );
@@ -149,4 +150,19 @@ fn reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap(device: &Device
     set.reserve_scratch(50_000)?;
     require!(peak_within_cap(&stream)? >= 200_000, "no room was reserved for padded keys");
     Ok(())
+}
+
+fn no_other_call_frees_reserved_scratch(device: &Device) -> Outcome {
+    const LEFT: u64 = 6400;
+    let stream = capped(device, None)?;
+    let fixed = Set::<u32>::with_options(&stream, TableOptions::new().capacity(1000).fixed())?;
+    // Enough rows for a CPU to use its threads.
+    let reserved = fixed.scratch_bytes(33_000)?;
+    stream.set_scratch_cap(Some(reserved + LEFT))?;
+    fixed.reserve_scratch(33_000)?;
+    // These keys are padded to 4 bytes, in scratch.
+    let (other, keys) = (Set::<u16>::new(&stream)?, vec![0; LEFT as usize / 4 + 1]);
+    other.contains(&keys[1..])?;
+    needed(other.contains(&keys), reserved + LEFT)?;
+    same_rows("the bytes held", &[stream.scratch_usage()?.held], &[reserved])
 }

@@ -15,6 +15,8 @@ pub struct Device {
     pub launcher: Box<dyn Launcher>,
     pub limits: Limits,
     pub sizes: Sizes,
+    /// Whether a long launch may be stopped.
+    pub has_watchdog: bool,
     pub attention: Wish,
     pub partitioning: Partitioning,
     /// The word that kernels set if their loops were cut. Only software drivers cut them, so on
@@ -25,19 +27,39 @@ pub struct Device {
 }
 
 impl Device {
-    /// Without a preset, it takes the sizes for its speed.
+    /// Without a preset, it takes the sizes for its speed. `watchdog` is that setting.
     pub fn new(
         launcher: Box<dyn Launcher>,
         preset: Option<Preset>,
+        watchdog: Option<&str>,
         attention: Wish,
         partitioning: Partitioning,
     ) -> Result<Arc<Self>> {
         let limits = launcher.limits();
         let sizes = Sizes::preset(preset.unwrap_or(Preset::Like(limits.speed)), limits.speed);
         let sizes = Sizes { groups: sizes.groups.min(limits.groups), ..sizes };
+        let has_watchdog = match watchdog {
+            None => launcher.has_watchdog(),
+            Some("on") => true,
+            Some("off") => false,
+            Some(text) => {
+                return Err(error!(
+                    InvalidArgument,
+                    "`watchdog` is `{text}`; it may be `on` or `off`"
+                ));
+            }
+        };
         let retired = launcher.create_stream()?;
-        let mut device =
-            Self { launcher, limits, sizes, attention, partitioning, alarm: 0, retired };
+        let mut device = Self {
+            launcher,
+            limits,
+            sizes,
+            has_watchdog,
+            attention,
+            partitioning,
+            alarm: 0,
+            retired,
+        };
         if limits.speed == Speed::Software {
             device.alarm = device.launcher.allocate(16)?;
             // SAFETY: the default stream, and those 16 bytes.

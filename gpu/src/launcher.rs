@@ -80,6 +80,11 @@ pub trait Launcher: Send + Sync + 'static {
     /// What the device can do in one launch.
     fn limits(&self) -> Limits;
 
+    /// Whether a long launch may be stopped, by a desktop's watchdog or a driver's limit on loops.
+    fn has_watchdog(&self) -> bool {
+        true
+    }
+
     /// Its matrix units. Their kernels are only launched if the setting `attention` asks for them.
     fn matrices(&self) -> Option<Matrices> {
         None

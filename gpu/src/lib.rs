@@ -4,6 +4,7 @@
 //! setting `limits=small` splits even small work into several chunks and launches, for tests, and
 //! `limits=integrated`, `discrete` or `large` sizes launches as for that [`Speed`]. The setting
 //! `attention=tensor`, or the name of one path, lets attention use [`Matrices`] and an [`OwnForward`].
+//! `watchdog=on` or `off` overrules [`Launcher::has_watchdog`].
 
 mod attention;
 mod compiled;
@@ -39,7 +40,7 @@ use crate::stream::{Passes, Stream};
 use crate::table::{Partitioning, Table};
 
 /// The keys of the settings that [`Gpu`] reads.
-pub const SETTINGS: [&str; 4] = ["limits", "attention", "partition", "cache"];
+pub const SETTINGS: [&str; 5] = ["limits", "attention", "partition", "cache", "watchdog"];
 
 /// The [`Backend`] over a [`Launcher`].
 pub struct Gpu<L> {
@@ -67,7 +68,7 @@ impl<L: Launcher> Backend for Gpu<L> {
             |setting: &&str| SETTINGS.contains(&setting.split('=').next().unwrap_or_default());
         let ours: Vec<_> = options.settings.0.split('/').filter(is_ours).collect();
         let ours = ours.join("/");
-        let [name, attention, partition, cache] = Settings(&ours).values(SETTINGS)?;
+        let [name, attention, partition, cache, watchdog] = Settings(&ours).values(SETTINGS)?;
         let sizes = name.map(Sizes::named).transpose()?;
         let (launcher, mut description) = L::open_with(options)?;
         let partitioning = Partitioning::of(&launcher, partition, cache)?;
@@ -84,7 +85,7 @@ impl<L: Launcher> Backend for Gpu<L> {
         for path in other_paths(&launcher).filter(|_| attention.is_none()).filter(is_listed) {
             description = with_variant(description, &format!("attention={path}"));
         }
-        let device = Device::new(Box::new(launcher), sizes, wish, partitioning)?;
+        let device = Device::new(Box::new(launcher), sizes, watchdog, wish, partitioning)?;
         let gpu = Self { default_stream: Stream::default_of(device), launcher: PhantomData };
         Ok((gpu, description))
     }

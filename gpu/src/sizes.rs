@@ -11,6 +11,8 @@ pub struct Sizes {
     pub groups: u32,
     /// The most rows of a batch that go through a table's passes together.
     pub chunk_rows: u32,
+    /// Under a watchdog, the most slots that a thread bids for in one launch.
+    pub slot_bids: u32,
     /// The most pairs that one launch of a plan's build may test, but for rows of over 2¹⁸ keys.
     pub plan_pairs: u64,
     /// The most workgroups of attention that keep their sums in scratch at once.
@@ -47,6 +49,7 @@ impl Sizes {
     const SMALL: Self = Self {
         groups: 23,
         chunk_rows: 4001,
+        slot_bids: 1 << 11,
         plan_pairs: 1 << 23,
         attention_groups: 29,
         spread_groups: 12,
@@ -72,6 +75,11 @@ impl Sizes {
         Self {
             groups,
             chunk_rows,
+            slot_bids: match speed {
+                Speed::Software => 1 << 11,
+                Speed::Integrated => 1 << 13,
+                Speed::Discrete | Speed::Large => 1 << 16,
+            },
             plan_pairs,
             attention_groups,
             spread_groups,

@@ -34,6 +34,8 @@ struct Scratch {
     arguments: Option<Arc<Memory>>,
     /// What one operation's passes hand to each other.
     passes: Option<Arc<Memory>>,
+    /// The bytes of that which are reserved. Only a cap with no room for them takes them away.
+    reserved: u64,
 }
 
 impl Stream {
@@ -71,8 +73,27 @@ impl Stream {
 
     /// Runs one of the operations on scratch.
     pub fn meter(&self, op: Op<'_>) -> Result<()> {
-        let release = || drop(self.scratch.lock().passes.take_if(|memory| !memory.is_recorded()));
-        self.meter.submit(op, release)
+        if let Op::ScratchStatus(_) = op {
+            return self.meter.submit(op, || ());
+        }
+        // Held throughout, so that no other call takes the room of reserved scratch that is being moved.
+        let mut scratch = self.scratch.lock();
+        self.meter.submit(op, || self.trim(&mut scratch))
+    }
+
+    /// Frees the scratch that is neither reserved nor recorded.
+    fn trim(&self, Scratch { passes, reserved, .. }: &mut Scratch) {
+        if *reserved > self.meter.allowance() {
+            *reserved = 0;
+        }
+        if passes.as_ref().is_some_and(|memory| memory.bytes > *reserved && !memory.is_recorded()) {
+            *passes = None;
+            *passes = (*reserved > 0).then(|| self.allocate(*reserved).ok()).flatten();
+        }
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Arc<Memory>> {
+        self.device.allocate_with(bytes, Some(self.meter.charge(bytes, || ())?))
     }
 
     /// Takes the stream's scratch for one operation.
@@ -181,6 +202,13 @@ impl Passes<'_> {
         Ok(self.scratch.passes.insert(memory).address)
     }
 
+    /// Has the stream hold at least this much scratch from now on.
+    pub fn reserve_scratch(&mut self, bytes: u64) -> Result<()> {
+        self.scratch(bytes)?;
+        self.scratch.reserved = self.scratch.reserved.max(bytes.next_multiple_of(16));
+        Ok(())
+    }
+
     /// The most that the cap lets [`scratch`](Self::scratch) give, a multiple of 16.
     pub fn scratch_room(&self) -> u64 {
         let held = self.scratch.passes.as_ref().map_or(0, |memory| memory.bytes);
@@ -191,10 +219,6 @@ impl Passes<'_> {
     fn idle_bytes(&self) -> u64 {
         let idle = self.scratch.passes.as_ref().filter(|memory| !memory.is_recorded());
         idle.map_or(0, |memory| memory.bytes)
-    }
-
-    fn allocate(&self, bytes: u64) -> Result<Arc<Memory>> {
-        self.device.allocate_with(bytes, Some(self.meter.charge(bytes, || ())?))
     }
 
     /// If the passes are recorded, holds memory that they use until the stream is destroyed.

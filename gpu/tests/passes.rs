@@ -4,7 +4,6 @@
 mod attention;
 #[expect(dead_code, reason = "the rest is for the backends' tests")]
 mod launcher;
-mod masks;
 mod plans;
 mod rig;
 mod rows;
@@ -30,7 +29,9 @@ use crate::rig::{Rig, SEEN};
 use crate::rows::{
     idle_rounds_take_few_launches,
     pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
-    slots_wait_only_past_1024_probes_and_then_once_at_an_ordinary_load,
+    slots_never_wait_without_a_watchdog,
+    slots_wait_under_a_watchdog_only_if_the_worst_case_is_too_long_to_queue,
+    the_hardest_window_stays_within_a_drivers_loops,
 };
 
 fn main() -> ExitCode {
@@ -43,7 +44,9 @@ fn main() -> ExitCode {
         a_kernel_that_fails_to_load_leaves_the_plan_alone,
         idle_rounds_take_few_launches,
         pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
-        slots_wait_only_past_1024_probes_and_then_once_at_an_ordinary_load,
+        slots_never_wait_without_a_watchdog,
+        slots_wait_under_a_watchdog_only_if_the_worst_case_is_too_long_to_queue,
+        the_hardest_window_stays_within_a_drivers_loops,
         launches_follow_the_reach_of_a_mask,
         launches_grow_with_the_speed,
         every_speed_gives_the_same_bits,

@@ -14,6 +14,9 @@ use crate::kernel::kernels;
 /// The bytes of one of the [`Cells`].
 pub const CELL_BYTES: u64 = 16;
 
+/// The buckets that a thread of [`SURVEY`] looks at, so that a survey with no rows left is a small launch.
+pub const SURVEY_BUCKETS: u32 = 16;
+
 /// The rounds that a thread of [`SCOUT`] looks through.
 pub const SCOUT_ROUNDS: u32 = 128;
 
@@ -89,8 +92,8 @@ shared! {
         next_list: Address,
         /// The window's first round.
         first_round: u32,
-        /// Its length, which the bits that a bid has left can count.
-        rounds: u32,
+        /// The round after its last.
+        end_round: u32,
     }
 
     /// The arguments of [`AWARD`].
@@ -137,7 +140,7 @@ kernels! {
     BID = "slots_bid"(Bid), &[], ["rows/numbers", "slots/lists", "slots/routes", "slots/bid"];
     /// Gives those slots out: the same threads.
     AWARD = "slots_award"(Award), &[], ["rows/numbers", "slots/lists", "slots/award"];
-    /// Finds which cycles of buckets have a free slot: a thread per bucket.
+    /// Finds which cycles of buckets have a free slot.
     SURVEY = "slots_survey"(Survey), &[],
         ["rows/numbers", "slots/lists", "slots/routes", "slots/survey"];
     /// Finds the first round in which a row meets a free slot.
@@ -150,6 +153,7 @@ fn declarations(text: &mut String) {
         CELL_BYTES: u32 = CELL_BYTES;
         CELL_MULTIPLIER: u64 = Hasher::MULTIPLIER;
         SCOUT_ROUNDS: u32 = SCOUT_ROUNDS;
+        SURVEY_BUCKETS: u32 = SURVEY_BUCKETS;
         START_BUCKET: u32 = fault::START_BUCKET;
     };
 }

@@ -69,6 +69,9 @@ pub struct Findings {
 /// The rows that each thread of [`GATHER`] takes.
 pub const GATHER_TILES: u32 = 8;
 
+/// The turns in which [`TIDY`] takes the buckets. A launch has the slots of one turn.
+pub const TIDY_TURNS: u32 = 4;
+
 /// Where the bitmap of live ids starts in a table's [`state`](Table::state).
 pub const LIVE_OFFSET: u64 = 16;
 
@@ -179,6 +182,7 @@ pub(crate) fn declarations(text: &mut String) {
         FINDINGS_LONGEST: u32 = offset_of!(Findings, longest);
         FINDINGS_IDS_END: u32 = offset_of!(Findings, ids_end);
         GATHER_TILES: u32 = GATHER_TILES;
+        TIDY_TURNS: u32 = TIDY_TURNS;
         LIVE_OFFSET: u32 = LIVE_OFFSET;
         ANY_SHAPE: u32 = ANY_SHAPE[0];
         WIDE_SHAPE: u32 = WIDE_SHAPE;

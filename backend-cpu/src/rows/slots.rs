@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use hashaccel_core::meter::Charge;
 use hashaccel_core::op::{ReserveSlots, fault};
 use hashaccel_core::{Result, error};
 
 use super::{input, output, prefetch};
 use crate::Cpu;
+use crate::scratch::Spare;
 use crate::table::rows::Column;
 
 /// The rounds in which each row moves by itself. At any ordinary load they place every row.
@@ -41,7 +43,11 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     let (mut waiting, convoys, heads) = (room_for(rows)?, room_for(rows)?, room_for(rows)?);
     // SAFETY: the caller's promise.
     let (mut buckets, starts, steps) = unsafe {
-        (Buckets::new(op), input::<u32>(op.start, 0..rows), input::<u32>(op.step, 0..rows))
+        (
+            Buckets::new(&cpu.spare, op),
+            input::<u32>(op.start, 0..rows),
+            input::<u32>(op.step, 0..rows),
+        )
     };
     let (active, mut faults) = (Column::new(op.active, op.active_bytes.into()), 0);
     for (row, (&start, &step)) in (0..).zip(starts.iter().zip(steps)) {
@@ -151,10 +157,11 @@ struct Buckets<'a> {
     outputs: [Column; 3],
     /// The buckets that rows have tried since the last survey, other than their first.
     probes: usize,
+    spare: &'a Spare,
 }
 
-impl Buckets<'_> {
-    unsafe fn new(op: &ReserveSlots) -> Self {
+impl<'a> Buckets<'a> {
+    unsafe fn new(spare: &'a Spare, op: &ReserveSlots) -> Self {
         let words = |array| {
             // SAFETY: the caller's promise.
             if array == 0 { &mut [][..] } else { unsafe { output(array, 0..op.buckets as usize) } }
@@ -167,6 +174,7 @@ impl Buckets<'_> {
             rows: op.rows as usize,
             outputs: [Column::new(op.bucket, 4), Column::new(op.slot, 4), placed],
             probes: 0,
+            spare,
         }
     }
 
@@ -227,12 +235,16 @@ impl Buckets<'_> {
 ///
 /// A step whose lowest set bit is `m` visits all the buckets that equal its start modulo `m`. Their
 /// flag is number `m + start % m`, so the flags form a tree in which each has two halves below it.
-struct OpenCycles(Vec<bool>);
+struct OpenCycles {
+    flags: Vec<bool>,
+    _charge: Charge,
+}
 
 impl OpenCycles {
     /// Without the memory for it, rows still stop at the end of their cycles.
     fn of(buckets: &Buckets<'_>) -> Option<Self> {
         let count = buckets.fill.len();
+        let _charge = buckets.spare.charge(count as u64).ok()?;
         let mut open = room_for(count).ok()?;
         let (low, high) = buckets.fill.split_at(count / 2);
         open.resize(count / 2, false);
@@ -242,12 +254,12 @@ impl OpenCycles {
                 open[flag] = open[flag + modulus] | open[flag + 2 * modulus];
             }
         }
-        Some(Self(open))
+        Some(Self { flags: open, _charge })
     }
 
     /// `step` is under the number of buckets. With a step of zero, a row has nowhere to go.
     fn has(&self, start: u32, step: u32) -> bool {
         let modulus = step & step.wrapping_neg();
-        step != 0 && self.0[(modulus + start % modulus) as usize]
+        step != 0 && self.flags[(modulus + start % modulus) as usize]
     }
 }

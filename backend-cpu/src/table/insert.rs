@@ -20,6 +20,7 @@ use super::store::has_numbers;
 use super::undo::Undo;
 use super::{Table, grow};
 use crate::Cpu;
+use crate::scratch::Shares;
 
 /// The rows of the first chunk, which shows how often keys repeat. Chunks double from there.
 const FIRST_CHUNK: usize = 1024;
@@ -87,8 +88,9 @@ struct Summary {
 pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     let mut batch = Batch::new(table, op);
     // Stages must leave room for what the batch cannot do without.
-    let (rows, least) = (batch.rows.len, Undo::least_bytes(table, batch.rows.len));
-    let staged = if cpu.spare.allows(super::Scratch::bytes(cpu, rows) + least) { rows } else { 0 };
+    let rows = batch.rows.len;
+    let (stages, undo) = (super::Scratch::bytes(cpu, rows), Undo::least_bytes(table, rows));
+    let staged = if cpu.spare.allows(Shares { stages, sorted: 0, undo }) { rows } else { 0 };
     // SAFETY: the caller's promise.
     super::Scratch::lend(cpu, staged, |shared| unsafe {
         if shared.is_none() && batch.is_plain(table) && batch.rows.len <= table.room() {

@@ -41,6 +41,7 @@ pub use self::sorted::Sort;
 use self::stage::Scratch;
 use self::store::Store;
 use crate::Cpu;
+use crate::scratch::Shares;
 
 /// With fewer rows than this each, threads cost more to wake than they save.
 const ROWS_PER_THREAD: usize = 1 << 14;
@@ -99,16 +100,18 @@ impl Table {
     fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
         let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
         let (mut undo, mut stages) = (undo::scratch_bytes(self, rows), Scratch::bytes(cpu, rows));
-        if op.reserve != 0 && !cpu.spare.allows(undo.saturating_add(stages)) {
+        let mut cells = sorted::scratch_bytes(cpu, self, rows);
+        let fits = |undo, stages, sorted| {
+            op.reserve == 0 || cpu.spare.allows(Shares { stages, sorted, undo })
+        };
+        if !fits(undo, stages, 0) {
             undo = undo.min(rows);
-            stages = if cpu.spare.allows(undo.saturating_add(stages)) { stages } else { 0 };
+            stages = if fits(undo, stages, 0) { stages } else { 0 };
         }
-        let (needed, mut cells) =
-            (stages.saturating_add(undo), sorted::scratch_bytes(cpu, self, rows));
-        if op.reserve != 0 && !cpu.spare.allows(needed.saturating_add(cells)) {
+        if !fits(undo, stages, cells) {
             cells = 0;
         }
-        op.bytes = needed.saturating_add(cells) as u64;
+        op.bytes = stages.saturating_add(undo).saturating_add(cells) as u64;
         if op.reserve != 0 {
             if op.bytes > cpu.spare.meter.room() {
                 cpu.spare.release();
@@ -119,6 +122,7 @@ impl Table {
             }
             Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
             sorted::reserve(cpu, self, rows, cells)?;
+            cpu.spare.keep(Shares { stages, sorted: cells, undo });
             // The first time that a thread sleeps, `parking_lot` may allocate.
             Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::ZERO);
         }

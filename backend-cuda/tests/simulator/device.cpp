@@ -64,6 +64,7 @@ API cuDeviceGetName(char* name, int room, int device) {
 API cuDeviceGetAttribute(int* value, int attribute, int device) {
   enum {
     MAX_GRID_DIM_X = 5,
+    KERNEL_EXEC_TIMEOUT = 17,
     INTEGRATED = 18,
     MAJOR = 75,
     MINOR = 76,
@@ -74,6 +75,7 @@ API cuDeviceGetAttribute(int* value, int attribute, int device) {
   switch (attribute) {
     case MAX_GRID_DIM_X:
       return answer(value, INT32_MAX);
+    case KERNEL_EXEC_TIMEOUT:
     case INTEGRATED:
       return answer(value, !context.has_pools);
     case MAJOR:

@@ -14,6 +14,7 @@ list_cases!("tables::slots":
         every_recorded_case_is_equal_in_all_five_outputs,
         random_reservations_equal_the_model,
         a_start_out_of_range_is_a_fault_and_an_overfull_bucket_is_left_alone,
+        rows_that_meet_after_many_rounds_are_served_by_round_and_then_by_row,
     ]
     long [large_and_crowded_reservations_equal_the_model, rows_that_find_no_slot_come_to_an_end]
 );
@@ -199,6 +200,28 @@ fn a_start_out_of_range_is_a_fault_and_an_overfull_bucket_is_left_alone(
             problem.active = active;
             problem.check_against_the_model(device, random, false)?;
         }
+    }
+    Ok(())
+}
+
+fn rows_that_meet_after_many_rounds_are_served_by_round_and_then_by_row(
+    device: &Device,
+) -> Outcome {
+    const BUCKETS: u32 = 1 << 16;
+    let random = &mut Rng::with_seed(6);
+    for (size, rounds) in [(1, 600..900), (3, 505..520), (4, 600..604)] {
+        // Each row is aimed at one of the few buckets that have room.
+        let (open, mut fill) =
+            ([(); 5].map(|()| random.u32(..BUCKETS)), vec![size; BUCKETS as usize]);
+        open.iter().for_each(|&bucket| fill[bucket as usize] = 0);
+        let step = Vec::from_iter((0..60).map(|_| random.u32(..)));
+        let start = Vec::from_iter(step.iter().map(|step| {
+            let way = step.wrapping_mul(random.u32(rounds.clone()));
+            open[random.usize(..open.len())].wrapping_sub(way) % BUCKETS
+        }));
+        let problem = Problem::random(random, 1, size, 0).with_fill(fill);
+        Problem { start, step, active: None, max_probes: Some(1000), ..problem }
+            .check_against_the_model(device, random, false)?;
     }
     Ok(())
 }

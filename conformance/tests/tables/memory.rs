@@ -80,3 +80,17 @@ fn columns_with_nulls_need_no_more_than_the_scratch_reserved() {
     assert_eq!(allocations_and_waits(|| set.insert_with(&columns, Insert::new()).unwrap()), (0, 0));
     assert_eq!(set.len(), Ok(501));
 }
+
+#[test]
+fn the_cpus_survey_of_buckets_counts_as_scratch_and_gives_way_to_a_cap() {
+    const BUCKETS: u64 = 4096;
+    for cap in [None, Some(BUCKETS - 1)] {
+        let stream = Stream::new(&spy::device(DeviceClass::CPU)).unwrap();
+        stream.set_scratch_cap(cap).unwrap();
+        // The row passes every other bucket on its way to the last.
+        let mut fill = Vec::from_iter((1..=BUCKETS).map(|number| u32::from(number < BUCKETS)));
+        let slots = reserve_slots(&stream, Buckets::new(1, &mut fill), &[0], &[1]).unwrap();
+        assert_eq!(slots.bucket, [BUCKETS as u32 - 1]);
+        assert_eq!(stream.scratch_usage().unwrap().peak >= BUCKETS, cap.is_none());
+    }
+}

@@ -1,36 +1,46 @@
 //! Reserves slots, a window of rounds at a time.
+//!
+//! The host does not see how many rows are left, so it queues windows as if all of them tried every
+//! bucket allowed. Those with no rows end at once. Without a watchdog a few ever longer windows cover
+//! any call. With one, a launch's work is bounded, so the launches to queue grow as rows times
+//! probes, and where they are too many the host waits to learn which are needed.
 
 use hashaccel_core::op::ReserveSlots;
 use hashaccel_core::{Address, Result};
-use hashaccel_shaders::slots::{self as kernels, CELL_BYTES, SCOUT_ROUNDS};
+use hashaccel_shaders::slots::{self as kernels, CELL_BYTES, SCOUT_ROUNDS, SURVEY_BUCKETS};
 
+use crate::device::Device;
 use crate::stream::{Grid, Passes, groups_for};
 
-/// Up to this many rounds are all queued, whether any row is left for them or not. With more, the
-/// host waits after each window to learn that.
-const MOST_QUEUED_ROUNDS: u32 = 1024;
+/// Up to this many rounds are queued for any number of rows.
+const QUEUED_ROUNDS: u32 = 1024;
+
+/// More are queued if that takes no more commands than this, most of which will have nothing to do.
+const QUEUED_COMMANDS: u64 = 160;
+
+/// A window's commands, beside its bidding: an award, a survey, and zeroing for both.
+const WINDOW_COMMANDS: u64 = 4;
 
 /// The first window places every row at any ordinary load.
 const FIRST_WINDOW: u32 = 32;
-const LONGEST_WINDOW: u32 = 256;
 
-/// The most slots that a thread bids for in a window, which bounds its loops.
-const WINDOW_SLOTS: u32 = 2048;
+/// Each window ends up to this many times as late as the one before. Rows that can never be placed
+/// are only stopped between windows.
+const WINDOW_GROWTH: u32 = 8;
 
 pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Result<()> {
-    let mut reservation = Reservation::new(passes, op)?;
+    let waits = must_wait(&passes.device, op);
+    let mut reservation = Reservation::new(passes, op, waits)?;
     // SAFETY: the caller's promise.
     unsafe {
         reservation.start(passes)?;
         reservation.survey_if_due(passes)?;
-        let mut window = FIRST_WINDOW;
         loop {
-            reservation.run_window(passes, window)?;
-            window = LONGEST_WINDOW;
+            reservation.run_window(passes)?;
             if reservation.round == op.max_probes {
                 return Ok(());
             }
-            let is_stalled = op.max_probes > MOST_QUEUED_ROUNDS && !reservation.recount(passes)?;
+            let is_stalled = waits && !reservation.recount(passes)?;
             if reservation.waiting == 0 {
                 return Ok(());
             }
@@ -40,6 +50,27 @@ pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Resul
             }
         }
     }
+}
+
+/// Whether the call's worst case is too many launches to queue.
+fn must_wait(device: &Device, op: &ReserveSlots) -> bool {
+    if !device.has_watchdog || op.max_probes <= QUEUED_ROUNDS {
+        return false;
+    }
+    let (mut round, mut commands) = (0, 0);
+    while round < op.max_probes && commands <= QUEUED_COMMANDS {
+        let rounds = window_at(device, op, round);
+        let Grid { groups, launch_groups, .. } = long_threads(device, op.rows, rounds);
+        commands += WINDOW_COMMANDS + groups.div_ceil(launch_groups.into());
+        round += rounds;
+    }
+    commands > QUEUED_COMMANDS
+}
+
+/// The length of the window that starts with this round.
+fn window_at(device: &Device, op: &ReserveSlots, round: u32) -> u32 {
+    let most = if device.has_watchdog { device.sizes.slot_bids / op.bucket_size } else { u32::MAX };
+    round.saturating_mul(WINDOW_GROWTH - 1).max(FIRST_WINDOW).min(most).min(op.max_probes - round)
 }
 
 /// A call in progress. Its unsafe methods trust its operation.
@@ -61,11 +92,13 @@ struct Reservation<'a> {
 
 impl<'a> Reservation<'a> {
     /// Gets all that could fail to be had, before any bucket changes.
-    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots) -> Result<Self> {
+    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots, waits: bool) -> Result<Self> {
         passes.prepare::<kernels::Bid>(&[])?;
         passes.prepare::<kernels::Award>(&[])?;
         passes.prepare::<kernels::Survey>(&[])?;
-        passes.prepare::<kernels::Scout>(&[])?;
+        if waits {
+            passes.prepare::<kernels::Scout>(&[])?;
+        }
         let (waiting, slots) = (op.rows as u32, u64::from(op.buckets) * u64::from(op.bucket_size));
         let count = u32::try_from(2 * op.rows.min(slots)).unwrap_or(u32::MAX);
         let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), 8 + 8 * op.rows.div_ceil(2));
@@ -109,20 +142,19 @@ impl<'a> Reservation<'a> {
         }
     }
 
-    /// Runs up to `most` rounds.
-    unsafe fn run_window(&mut self, passes: &mut Passes<'_>, most: u32) -> Result<()> {
+    unsafe fn run_window(&mut self, passes: &mut Passes<'_>) -> Result<()> {
         let &mut Self { op, buckets, cells, lists: [list, next_list], round: first_round, .. } =
             self;
-        let countable = 1 << (u32::BITS - cells.row_bits);
-        let rounds =
-            most.min(countable).min(WINDOW_SLOTS / op.bucket_size).min(op.max_probes - first_round);
-        let bid = kernels::Bid { buckets, cells, list, next_list, first_round, rounds };
+        let rounds = window_at(&passes.device, op, first_round);
+        let grid = long_threads(&passes.device, self.waiting.into(), rounds);
+        let end_round = first_round + rounds;
+        let bid = kernels::Bid { buckets, cells, list, next_list, first_round, end_round };
         let (outputs, fill, occupancy) = (self.outputs(), op.fill, op.occupancy);
         let award = kernels::Award { outputs, cells, list, fill, occupancy };
         // SAFETY: as in `start`.
         unsafe {
             passes.zero(next_list, 8)?;
-            passes.launch_grid(&[], long_threads(passes, self.waiting.into(), rounds), &bid)?;
+            passes.launch_grid(&[], grid, &bid)?;
             passes.launch(&[], groups_for(self.waiting.into()), &award)?;
         }
         self.lists.reverse();
@@ -153,7 +185,7 @@ impl<'a> Reservation<'a> {
         // SAFETY: as in `start`.
         unsafe {
             passes.zero(self.open_cycles, cycle_bytes(self.op))?;
-            passes.launch(&[], groups_for(count), &survey)
+            passes.launch(&[], groups_for(count.div_ceil(SURVEY_BUCKETS.into())), &survey)
         }
     }
 
@@ -164,8 +196,8 @@ impl<'a> Reservation<'a> {
         let end_round = (2 * first_round).min(self.op.max_probes - 1);
         let scout = kernels::Scout { buckets, list, soonest, first_round, end_round };
         let stretches = (end_round - first_round).div_ceil(SCOUT_ROUNDS);
-        let grid =
-            long_threads(passes, u64::from(self.waiting) * u64::from(stretches), SCOUT_ROUNDS);
+        let threads = u64::from(self.waiting) * u64::from(stretches);
+        let grid = long_threads(&passes.device, threads, SCOUT_ROUNDS);
         // SAFETY: as in `start`.
         let found: u32 = unsafe {
             passes.zero(soonest, 4)?;
@@ -182,8 +214,9 @@ fn cycle_bytes(op: &ReserveSlots) -> u64 {
     4 * u64::from(op.buckets.div_ceil(32))
 }
 
-/// Launches of threads that may each try `rounds` buckets, short enough for a watchdog.
-fn long_threads(passes: &Passes<'_>, threads: u64, rounds: u32) -> Grid {
-    let launch_groups = (passes.device.sizes.groups / rounds).max(8);
+/// Launches of threads that may each try `rounds` buckets, short enough for any watchdog.
+fn long_threads(device: &Device, threads: u64, rounds: u32) -> Grid {
+    let launch_groups =
+        if device.has_watchdog { (device.sizes.groups / rounds).max(8) } else { u32::MAX };
     Grid { launch_groups, ..Grid::of(groups_for(threads)) }
 }

@@ -1,13 +1,13 @@
 //! Erasing, and the tidying that keeps it from having a lasting cost.
 
+use hashaccel_core::Result;
 use hashaccel_core::op::{Erase, TableKind};
-use hashaccel_core::{ErrorKind, Result};
-use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, shape_of};
+use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, TIDY_TURNS, shape_of};
 
 use super::Table;
 use super::chunk::{Needs, Rows, Scratch, Standing};
 use super::storage::copy;
-use crate::stream::Passes;
+use crate::stream::{Grid, Passes};
 
 impl Table {
     pub unsafe fn erase(&mut self, passes: &mut Passes<'_>, op: &Erase) -> Result<()> {
@@ -16,9 +16,6 @@ impl Table {
         let erased = self.erased.saturating_add(op.rows);
         // Nothing counts replays, so each tidies.
         let tidies = passes.is_recording || erased >= self.erases_per_tidying();
-        if passes.is_recording {
-            passes.scratch(self.tidying_bytes())?;
-        }
         let needs = |rows| Needs::with_sites(rows, 0).bytes();
         let first = Rows::first(passes, op.rows).within_cap(passes, needs);
         passes.scratch(needs(first))?;
@@ -32,27 +29,17 @@ impl Table {
             // SAFETY: the caller's promise.
             unsafe { self.erase_chunk(passes, op, rows)? };
         }
-        match tidies.then(|| self.tidy(passes)) {
-            // The keys are erased, and the next erase tries again.
-            Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => Err(error),
-            _ => Ok(()),
-        }
+        if tidies { self.tidy(passes) } else { Ok(()) }
     }
 
     pub(super) fn prepare_erasing(&self, passes: &mut Passes<'_>, tidies: bool) -> Result<()> {
         passes.prepare::<kernels::Elect>(&shape_of(&self.spec))?;
         passes.prepare::<kernels::Remove>(&ANY_SHAPE)?;
         if tidies {
-            passes.prepare::<kernels::Occupancy>(&ANY_SHAPE)?;
             passes.prepare::<kernels::Tidy>(&ANY_SHAPE)?;
             passes.prepare::<kernels::CopyBytes>(&[])?;
         }
         Ok(())
-    }
-
-    /// The scratch of tidying: the occupancy, and then the new marks.
-    pub(super) fn tidying_bytes(&self) -> u64 {
-        self.storage.occupancy_bytes() + (self.storage.records() - self.storage.marks())
     }
 
     /// In a fuller table a new key lands farther from home, and a tidying has fewer holes to move keys
@@ -86,14 +73,14 @@ impl Table {
 
     /// Old and new marks both reach every key, so this may stop after any launch.
     fn tidy(&mut self, passes: &mut Passes<'_>) -> Result<()> {
-        let occupancy = passes.scratch(self.tidying_bytes())?;
-        let marks = occupancy + self.storage.occupancy_bytes()..occupancy + self.tidying_bytes();
-        let tidy = kernels::Tidy { table: self.view(), occupancy, marks: marks.start };
-        // SAFETY: the table's memory, and that scratch.
+        let marks = self.storage.spare_marks();
+        let tidy = kernels::Tidy { table: self.view(), marks: marks.start };
+        let groups = self.storage.slot_groups().div_ceil(TIDY_TURNS.into());
+        let grid = Grid { passes: TIDY_TURNS * self.storage.claim_words(), ..Grid::of(groups) };
+        // SAFETY: the table's own memory.
         unsafe {
-            self.storage.note_occupancy(passes, &self.spec, occupancy)?;
             passes.zero(marks.start, marks.end - marks.start)?;
-            passes.launch(&ANY_SHAPE, self.storage.slot_groups(), &tidy)?;
+            passes.launch_grid(&ANY_SHAPE, grid, &tidy)?;
             copy(passes, self.storage.marks(), marks)?;
         }
         if !passes.is_recording {

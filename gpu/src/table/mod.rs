@@ -103,12 +103,11 @@ impl Table {
             changes.max(MAX_WIDTH.into())
         };
         let partitioning = self.partitioning_bytes(passes, op.rows);
-        let direct = needs(rows).max(self.tidying_bytes());
-        op.bytes = scratch_size(direct.max(partitioning));
+        op.bytes = scratch_size(needs(rows).max(partitioning));
         if op.reserve != 0 {
             let least = needs(Rows { count: rows.count.min(LEAST_ROWS), ..rows });
             op.bytes = op.bytes.min(passes.scratch_room()).max(least);
-            passes.scratch(op.bytes)?;
+            passes.reserve_scratch(op.bytes)?;
             if partitioning > 0 {
                 self.prepare_partitioning(passes)?;
             }
@@ -220,7 +219,7 @@ impl Table {
         unsafe {
             passes.launch_grid(&ANY_SHAPE, grid, &rehash)?;
             copy(passes, new.records(), old.records()..old.state())?;
-            copy(passes, new.state(), old.state()..old.end())?;
+            copy(passes, new.state(), old.state()..old.spare_marks().start)?;
         }
         Ok(std::mem::replace(&mut self.storage, new))
     }

@@ -15,7 +15,8 @@ use crate::stream::{Passes, groups_for};
 /// The ids whose bits a thread reads at once.
 pub const QUAD_IDS: u64 = 128;
 
-/// The bytes that `core` defines, and then the *state*: the length, and a bit for each id.
+/// The bytes that `core` defines; then the *state*, which is the length and a bit for each id; and then
+/// room for a second set of marks, so that tidying needs no scratch.
 pub struct Storage {
     pub layout: Layout,
     pub memory: Arc<Memory>,
@@ -26,10 +27,15 @@ pub fn has_ids(layout: &Layout) -> bool {
     layout.is_wide() || layout.kind == TableKind::INDEX
 }
 
+fn mark_bytes(layout: &Layout) -> u64 {
+    layout.records_offset() - layout.marks_offset()
+}
+
 impl Storage {
     pub fn empty(passes: &Passes<'_>, layout: Layout) -> Result<Self> {
         let ids = if has_ids(&layout) { layout.capacity.next_multiple_of(QUAD_IDS) } else { 0 };
-        let memory = passes.device.allocate(layout.bytes() + LIVE_OFFSET + ids / 8)?;
+        let bytes = layout.bytes() + LIVE_OFFSET + ids / 8 + mark_bytes(&layout);
+        let memory = passes.device.allocate(bytes)?;
         memory.zero(passes)?;
         Ok(Self { layout, memory })
     }
@@ -50,8 +56,10 @@ impl Storage {
         self.memory.address + self.layout.bytes()
     }
 
-    pub fn end(&self) -> Address {
-        self.memory.address + self.memory.bytes
+    /// They start where the state ends.
+    pub fn spare_marks(&self) -> Range<Address> {
+        let end = self.memory.address + self.memory.bytes;
+        end - mark_bytes(&self.layout)..end
     }
 
     /// Placing keys takes a pass for each word by which they may claim a slot.

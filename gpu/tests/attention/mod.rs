@@ -2,11 +2,10 @@
 
 use bytemuck::{Zeroable, cast_slice, pod_read_unaligned};
 use hashaccel_core::op::{Attend, AttendBackward, Op};
-use hashaccel_core::{Address, Bias, DType, Mask, Tensor};
+use hashaccel_core::{Address, Bias, DType, Mask, MaskShape, Tensor};
 use hashaccel_shaders::attention::FORWARD;
 
-use crate::masks::{Plan, integers};
-use crate::rig::{Rig, SEEN, Seen};
+use crate::rig::{DevicePlan, Rig, SEEN, Seen, single};
 
 const SPEEDS: [&str; 3] = ["limits=integrated", "limits=discrete", "limits=large"];
 
@@ -83,7 +82,7 @@ pub fn every_speed_gives_the_same_bits(_: &Rig) {
         let rig = Rig::with(settings).unwrap();
         let ids = integers(rig.array(cast_slice(&ids)));
         let out = rig.array(&[0; 4 * QUERIES as usize]);
-        let plan = Plan::new(&rig, QUERIES, KEYS, true);
+        let plan = with_segments(&rig, QUERIES, KEYS);
         let q_segments = Tensor { strides: [0; 4], ..ids };
         let q_lengths = integers(rig.array(cast_slice(&[2i32])));
         plan.build(Mask { q_segments, kv_segments: ids, q_lengths, ..Mask::zeroed() }).unwrap();
@@ -102,7 +101,7 @@ pub fn every_speed_gives_the_same_bits(_: &Rig) {
 pub fn backward_skips_the_keys_that_no_list_holds(rig: &Rig) {
     const KEYS: usize = 2048;
     let ids: Vec<u32> = (0..KEYS).map(|key| (key % 16 != 5).into()).collect();
-    let plan = Plan::new(rig, 100, KEYS as u64, true);
+    let plan = with_segments(rig, 100, KEYS as u64);
     let kv_segments = integers(rig.array(cast_slice(&ids)));
     let q_segments = integers(rig.array(&[0; 400]));
     plan.build(Mask { q_segments, kv_segments, ..Mask::zeroed() }).unwrap();
@@ -126,7 +125,15 @@ fn floats(rig: &Rig, address: Address, count: u64) -> Vec<f32> {
 }
 
 /// One head of one feature, that lacks only its tensors.
-fn attend(plan: &Plan<'_>) -> Attend {
+fn integers(address: Address) -> Tensor {
+    Tensor { address, strides: [0, 1, 0, 0], dtype: DType::I32, reserved: 0 }
+}
+
+fn with_segments(rig: &Rig, queries: u64, keys: u64) -> DevicePlan<'_> {
+    DevicePlan::new(rig, MaskShape { segments: 1, ..single(queries, keys) })
+}
+
+fn attend(plan: &DevicePlan<'_>) -> Attend {
     Attend {
         plan: plan.handle,
         batch: 1,
@@ -145,15 +152,15 @@ fn backward(forward: &Attend) -> AttendBackward {
     AttendBackward { forward: std::ptr::from_ref(forward) as u64, ..Default::default() }
 }
 
-fn dry_plan(rig: &Rig, queries: u64, keys: u64, mask: Mask) -> Plan<'_> {
-    let plan = Plan::new(rig, queries, keys, false);
+fn dry_plan(rig: &Rig, queries: u64, keys: u64, mask: Mask) -> DevicePlan<'_> {
+    let plan = DevicePlan::new(rig, single(queries, keys));
     SEEN.set(Seen { is_dry: true, ..Seen::default() });
     plan.build(mask).unwrap();
     plan
 }
 
 /// 32 heads over 8 KV heads of 128 features. No kernel runs, so it needs no arrays.
-fn model(plan: &Plan<'_>) -> Attend {
+fn model(plan: &DevicePlan<'_>) -> Attend {
     let [q, k, v, out] = [UNREAD; 4];
     Attend { heads: 32, kv_heads: 8, head_size: 128, value_size: 128, q, k, v, out, ..attend(plan) }
 }
@@ -167,12 +174,12 @@ fn dry(rig: &Rig, op: Op<'_>) -> Seen {
     seen
 }
 
-fn dry_forward(rig: &Rig, plan: &Plan<'_>) -> Seen {
+fn dry_forward(rig: &Rig, plan: &DevicePlan<'_>) -> Seen {
     dry(rig, Op::Attend(&mut model(plan)))
 }
 
 /// With a bias for each key, which all heads share.
-fn dry_backward(rig: &Rig, plan: &Plan<'_>) -> Seen {
+fn dry_backward(rig: &Rig, plan: &DevicePlan<'_>) -> Seen {
     let forward = Attend { bias: Bias { dense: UNREAD, ..Bias::NONE }, ..model(plan) };
     let [dout, dq, dk, dv, dbias] = [UNREAD; 5];
     let summed =

@@ -4,14 +4,14 @@
 mod drawn;
 
 use bytemuck::{Zeroable, cast_slice, pod_read_unaligned};
-use hashaccel_core::op::{BuildPlan, CreatePlan, DestroyPlan, InspectPlan, Op};
+use hashaccel_core::op::{InspectPlan, Op};
 use hashaccel_core::plan::{self, Layout, Plan};
-use hashaccel_core::{Address, DType, Handle, Mask, MaskShape, Result, Tensor};
+use hashaccel_core::{Address, DType, Mask, MaskShape, Tensor};
 use hashaccel_shaders::KERNELS;
 use hashaccel_shaders::plan::SHORTEST_STRETCH;
 
 use self::drawn::Drawn;
-use crate::rig::{Rig, SEEN, Seen};
+use crate::rig::{DevicePlan, Rig, SEEN, Seen, single};
 
 pub fn the_device_makes_the_plan_that_core_does(rig: &Rig) {
     let long = u64::from(SHORTEST_STRETCH);
@@ -25,7 +25,7 @@ pub fn the_device_makes_the_plan_that_core_does(rig: &Rig) {
         };
         let drawn = Drawn::new(seed, queries, keys);
         let plan = DevicePlan::new(rig, drawn.shape);
-        plan.build(drawn.shape, drawn.mask_at(rig.array(&padded(drawn.bytes())))).unwrap();
+        plan.build(drawn.mask_at(rig.array(&padded(drawn.bytes())))).unwrap();
         lists += plan.compare(seed, &drawn.mask());
     }
     assert!(lists > 100, "{lists}");
@@ -68,7 +68,7 @@ pub fn the_hardest_tiles_stay_within_a_drivers_loops(rig: &Rig) {
         ..single(64, keys)
     };
     let plan = DevicePlan::new(rig, shape);
-    plan.build(shape, mask(rig.array(cast_slice(&words)))).unwrap();
+    plan.build(mask(rig.array(cast_slice(&words)))).unwrap();
     plan.compare(0, &mask(words.as_ptr() as Address));
 }
 
@@ -80,7 +80,7 @@ pub fn an_update_neither_allocates_nor_waits(rig: &Rig) {
         rig.upload(plan.faults, &[0; 4]);
         with_every_part(150, 900).check_holds(&drawn.shape).unwrap();
         SEEN.take();
-        plan.build(drawn.shape, mask).unwrap();
+        plan.build_in(drawn.shape, mask).unwrap();
         let Seen { allocations, waits, .. } = SEEN.take();
         // A stream's first large arguments make it room for them.
         assert_eq!((allocations.saturating_sub((seed == 0).into()), waits), (0, 0), "seed {seed}");
@@ -94,7 +94,7 @@ pub fn the_launches_of_a_rule_grow_as_the_length_does(_: &Rig) {
         let shape = MaskShape { segments: 1, span_heads: 1, ..single(tokens, tokens) };
         let plan = DevicePlan::new(&rig, shape);
         SEEN.set(Seen { is_dry: true, ..Seen::default() });
-        plan.build(shape, Mask::zeroed()).unwrap();
+        plan.build(Mask::zeroed()).unwrap();
         SEEN.take().launches.len()
     };
     let [few, short, long] = [1 << 14, 1 << 18, 1 << 20].map(launches);
@@ -111,16 +111,12 @@ pub fn a_kernel_that_fails_to_load_leaves_the_plan_alone(rig: &Rig) {
     let before = plan.bytes();
     for kernel in KERNELS.iter().filter(|kernel| kernel.name.starts_with("plan_")) {
         SEEN.set(Seen { broken_kernel: Some(kernel.name), ..Seen::default() });
-        plan.build(drawn.shape, mask).unwrap_err();
+        plan.build(mask).unwrap_err();
         assert!(plan.bytes() == before, "{}", kernel.name);
     }
     SEEN.take();
-    plan.build(drawn.shape, mask).unwrap();
+    plan.build(mask).unwrap();
     assert!(plan.bytes() != before);
-}
-
-fn single(queries: u64, keys: u64) -> MaskShape {
-    MaskShape { batch: 1, heads: 1, queries, keys, ..MaskShape::default() }
 }
 
 /// Holds every drawn mask of up to these lengths.
@@ -152,27 +148,7 @@ fn padded(bytes: &[u8]) -> Vec<u8> {
     [bytes, &[0; 8]].concat()
 }
 
-struct DevicePlan<'a> {
-    rig: &'a Rig,
-    handle: Handle,
-    faults: Address,
-}
-
-impl<'a> DevicePlan<'a> {
-    fn new(rig: &'a Rig, shape: MaskShape) -> Self {
-        let mut create = CreatePlan { shape, ..Default::default() };
-        rig.submit(0, Op::CreatePlan(&mut create)).unwrap();
-        Self { rig, handle: create.plan, faults: rig.array(&[0; 4]) }
-    }
-
-    fn build(&self, shape: MaskShape, mask: Mask) -> Result<()> {
-        let (plan, faults) = (self.handle, self.faults);
-        self.rig.submit(
-            0,
-            Op::BuildPlan(&mut BuildPlan { plan, faults, shape, mask, ..Default::default() }),
-        )
-    }
-
+impl DevicePlan<'_> {
     fn bytes(&self) -> (Layout, Vec<u64>) {
         let mut inspect = InspectPlan { plan: self.handle, ..Default::default() };
         self.rig.submit(0, Op::InspectPlan(&mut inspect)).unwrap();
@@ -215,12 +191,5 @@ impl<'a> DevicePlan<'a> {
             }
         }
         want.rows.iter().filter(|row| row.listed != 0).count()
-    }
-}
-
-impl Drop for DevicePlan<'_> {
-    fn drop(&mut self) {
-        let mut destroy = DestroyPlan { plan: self.handle, ..Default::default() };
-        self.rig.submit(0, Op::DestroyPlan(&mut destroy)).unwrap();
     }
 }

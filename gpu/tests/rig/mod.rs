@@ -1,11 +1,13 @@
 //! A device whose launcher counts what it is asked, and fails on demand.
 
+mod plan;
+
 use std::cell::RefCell;
 use std::collections::HashSet;
 
 use hashaccel_core::op::{
-    CreateStream, CreateTable, DestroyStream, DestroyTable, Download, Insert, InspectTable, Op,
-    TableStatus, Upload,
+    CapScratch, CreateStream, CreateTable, DestroyStream, DestroyTable, Download, Insert,
+    InspectTable, Op, TableStatus, Upload,
 };
 use hashaccel_core::table::Table;
 use hashaccel_core::{
@@ -15,6 +17,8 @@ use hashaccel_gpu::{Gpu, Launcher, Limits};
 use hashaccel_shaders::Variant;
 use hashaccel_vulkan::internal::Vulkan;
 use parking_lot::Mutex;
+
+pub use self::plan::{DevicePlan, single};
 
 /// A device, by default with small limits, and all that a test makes on it. Every operation that the tests give
 /// it keeps the rules of `Backend::submit`.
@@ -49,6 +53,10 @@ impl Rig {
     pub fn destroy_stream(&self, stream: Handle) {
         let mut destroy = DestroyStream { stream, ..Default::default() };
         self.submit(0, Op::DestroyStream(&mut destroy)).unwrap();
+    }
+
+    pub fn cap_scratch(&self, cap: u64) {
+        self.submit(0, Op::CapScratch(&mut CapScratch { cap, ..Default::default() })).unwrap();
     }
 
     pub fn upload(&self, device: Address, from: &[u8]) {

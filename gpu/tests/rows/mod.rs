@@ -45,23 +45,47 @@ fn open_at(buckets: usize, open: &[usize]) -> Vec<u32> {
     (0..buckets).map(|bucket| u32::from(!open.contains(&bucket))).collect()
 }
 
-pub fn slots_wait_only_past_1024_probes_and_then_once_at_an_ordinary_load(rig: &Rig) {
-    let queued = reserve(rig, &open_at(2048, &[1023, 1024]), &[0, 0, 1], 1, 1024);
-    assert_eq!((queued.buckets, queued.waits), (vec![None, None, Some(1023)], 0));
-    let ordinary = reserve(rig, &[0; 2048], &[7, 7, 8], 1, 1025);
+pub fn slots_wait_under_a_watchdog_only_if_the_worst_case_is_too_long_to_queue(rig: &Rig) {
+    let queued = reserve(rig, &open_at(1 << 16, &[32_767, 32_768]), &[0, 0, 1], 1, 1 << 15);
+    assert_eq!((queued.buckets, queued.waits), (vec![None, None, Some(32_767)], 0));
+    // At an ordinary load, one wait shows that no row is left.
+    let ordinary = reserve(rig, &[0; 1 << 16], &[7, 7, 8], 1, 1 << 16);
     assert_eq!((ordinary.buckets, ordinary.waits), (vec![Some(7), Some(9), Some(8)], 1));
+    // These rows take many launches a window, which is too many only past 1,024 probes.
+    for (max_probes, waits) in [(1024, 0), (1025, 1)] {
+        let start = Vec::from_iter(0..1 << 16);
+        assert_eq!(reserve(rig, &[0; 1 << 16], &start, 1, max_probes).waits, waits);
+    }
+}
+
+/// Rows that go most of the way round the buckets, and rows that never meet a free one.
+fn far_and_never(settings: &str, buckets: u32) -> [Reserved; 2] {
+    let (rig, open) = (&Rig::with(settings).unwrap(), [(buckets / 3) | 1, buckets - 99]);
+    let fill = open_at(buckets as usize, &open.map(|bucket| bucket as usize));
+    let far = reserve(rig, &fill, &[5, 9, 5], 1, buckets);
+    assert_eq!(far.buckets, [Some(open[1]), Some(open[0]), None]);
+    // An even step from an even start never meets those buckets.
+    let never = reserve(rig, &fill, &[4; 1000], 2, buckets);
+    assert_eq!(never.buckets, [None; 1000]);
+    [far, never]
+}
+
+/// With as many buckets as lavapipe's limit on loops allows, which the setting does not lift.
+pub fn slots_never_wait_without_a_watchdog(_: &Rig) {
+    for Reserved { waits, launches, .. } in far_and_never("watchdog=off", 1 << 17) {
+        assert!(waits == 0 && launches < 20, "{waits} waits and {launches} launches");
+    }
 }
 
 pub fn idle_rounds_take_few_launches(_: &Rig) {
-    const BUCKETS: u32 = 1 << 20;
-    let rig = &Rig::with("").unwrap();
-    let fill = open_at(BUCKETS as usize, &[300_001, 900_001]);
-    let far = reserve(rig, &fill, &[5, 9, 5], 1, BUCKETS);
-    assert_eq!(far.buckets, [Some(900_001), Some(300_001), None]);
-    // An even step from an even start never meets those buckets.
-    let never = reserve(rig, &fill, &[4; 1000], 2, BUCKETS);
-    assert_eq!(never.buckets, [None; 1000]);
+    let [far, never] = far_and_never("", 1 << 20);
     assert!(far.launches < 100 && never.launches < 20, "{} and {}", far.launches, never.launches);
+}
+
+/// All the rows contend for a slot in every round of a whole window.
+pub fn the_hardest_window_stays_within_a_drivers_loops(rig: &Rig) {
+    let crowd = reserve(rig, &[0; 4096], &[0; 2100], 1, 4096);
+    assert!(crowd.buckets.into_iter().eq((0..2100).map(Some)));
 }
 
 pub fn pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan(_: &Rig) {

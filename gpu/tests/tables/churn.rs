@@ -6,8 +6,9 @@ use hashaccel_core::op::{MeasureProbes, OnDuplicate, Op};
 use super::{Job, contents};
 use crate::rig::Rig;
 
-/// With four slots to a bucket, and batches too small to leave many holes at once.
-pub fn probes_stay_short_at_the_highest_load(rig: &Rig) {
+/// With four slots to a bucket, batches too small to leave many holes at once, and scratch for no more
+/// than those.
+pub fn probes_stay_short_at_the_highest_load_and_the_lowest_cap(rig: &Rig) {
     const KEYS: u32 = 7780;
     const ROWS: u32 = 100;
     let (job, mut random) = (Job::map(8, 8, OnDuplicate::FIRST), Rng::with_seed(1));
@@ -18,6 +19,7 @@ pub fn probes_stay_short_at_the_highest_load(rig: &Rig) {
         [probes.total as f64 / f64::from(KEYS), probes.per_miss]
     };
     rig.submit(0, Op::Insert(&mut job.insert(rig, table, &held))).unwrap();
+    rig.cap_scratch(2500);
     let (fresh, mut later) = (measure(), Vec::new());
     for first in (KEYS..3 * KEYS).step_by(ROWS as usize) {
         random.shuffle(&mut held);

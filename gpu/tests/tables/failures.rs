@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hashaccel_core::ErrorKind;
-use hashaccel_core::op::{Insert, OnDuplicate, Op};
+use hashaccel_core::op::{Insert, MeasureProbes, OnDuplicate, Op};
 
 use super::{Job, contents};
 use crate::rig::{Rig, SEEN, Seen};
@@ -58,7 +58,7 @@ pub fn a_kernel_that_fails_to_load_leaves_the_table_alone(_: &Rig) {
     let first = ["table_elect", "table_count", "table_rank", "table_place"];
     for (job, is_worn, capacity, of_insert, of_erase) in [
         (Job::map(4, 4, OnDuplicate::MAX), true, 5000, &growing[..], &["table_tidy"][..]),
-        (Job::index(4), true, 11_000, &reusing, &["table_occupancy", "table_tidy", "table_copy"]),
+        (Job::index(4), true, 11_000, &reusing, &["table_tidy", "table_copy"]),
         (Job::index(4), false, 9000, &first, &["table_remove"]),
     ] {
         let rig = &Rig::open().unwrap();
@@ -110,21 +110,27 @@ pub fn a_refused_launch_leaves_a_table_that_can_finish_the_job(rig: &Rig) {
     }
 }
 
-pub fn an_erase_without_memory_to_tidy_still_erases(rig: &Rig) {
+pub fn tidying_allocates_nothing_and_may_stop_after_any_launch(rig: &Rig) {
     let job = Job::map(8, 8, OnDuplicate::FIRST);
-    let table = job.worn_table(rig, 400_000);
-    let mut erase = job.erase(rig, table, &Vec::from_iter(1000..9000));
-    // This gets the scratch of a whole chunk.
-    let mut absent = job.erase(rig, table, &Vec::from_iter(2000..6001));
-    rig.submit(0, Op::Erase(&mut absent)).unwrap();
-    let tidies = |spy, erase: &mut _| {
-        SEEN.set(spy);
-        rig.submit(0, Op::Erase(erase)).unwrap();
-        SEEN.take().launches.iter().any(|launch| launch.1 == "table_tidy")
+    let table = rig.table(job.create(1500));
+    rig.submit(0, Op::Insert(&mut job.insert(rig, table, &Vec::from_iter(0..1500)))).unwrap();
+    // Too few erases to call for tidying, and then enough, which find no key.
+    rig.submit(0, Op::Erase(&mut job.erase(rig, table, &Vec::from_iter(0..20)))).unwrap();
+    let (erase, held) = (job.erase(rig, table, &[0; 100]), contents(rig, table));
+    let probes = || {
+        let mut probes = MeasureProbes { table, ..Default::default() };
+        rig.submit(0, Op::MeasureProbes(&mut probes)).unwrap();
+        probes.total
     };
-    assert!(!tidies(Seen { most_allocations: Some(0), ..Seen::default() }, &mut erase));
-    assert_eq!(contents(rig, table).len(), 966);
-    assert!(tidies(Seen::default(), &mut absent));
-    assert!(!tidies(Seen::default(), &mut absent));
-    assert_eq!(contents(rig, table).len(), 966);
+    let (before, mut refusals) = (probes(), 0);
+    let spy =
+        |most| Seen { most_allocations: Some(0), most_launches: Some(most), ..Seen::default() };
+    while !passes(rig, spy(refusals), Op::Erase(&mut { erase })) {
+        assert!(contents(rig, table) == held && refusals < 20, "refusal {refusals}");
+        refusals += 1;
+    }
+    assert!(
+        contents(rig, table) == held && refusals > 8 && probes() < before,
+        "{refusals} refusals"
+    );
 }

@@ -24,14 +24,15 @@ pub fn trials() -> Vec<Trial> {
         };
     }
     trials![
-        churn::probes_stay_short_at_the_highest_load,
+        churn::probes_stay_short_at_the_highest_load_and_the_lowest_cap,
         failures::a_failed_allocation_leaves_keys_values_and_ids_as_they_were,
         failures::a_kernel_that_fails_to_load_leaves_the_table_alone,
         failures::a_refused_launch_leaves_a_table_that_can_finish_the_job,
-        failures::an_erase_without_memory_to_tidy_still_erases,
+        failures::tidying_allocates_nothing_and_may_stop_after_any_launch,
         parts::a_cap_cuts_a_batch_or_sends_it_direct_and_changes_no_value,
         parts::auto_follows_the_batch_and_the_cache_within_reserved_scratch,
         parts::the_parts_take_nearly_all_keys_and_leave_a_sound_table,
+        scratch::what_is_reserved_outlasts_other_calls_but_not_a_lower_cap,
         scratch::once_it_is_reserved_a_fixed_table_neither_allocates_nor_loads_nor_waits,
         sums::two_floats_add_as_the_processor_adds_them,
         sums::the_order_of_a_chunks_rows_changes_no_bit

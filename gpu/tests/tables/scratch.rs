@@ -2,16 +2,52 @@
 
 use hashaccel_core::DType;
 use hashaccel_core::op::{
-    Clear, CreateTable, Find, Insert, OnDuplicate, Op, TableKind, TableScratch,
+    Clear, CountScratch, CreateTable, Find, Insert, OnDuplicate, Op, ScratchStatus, TableKind,
+    TableScratch,
 };
 
 use super::Job;
 use crate::rig::{Rig, SEEN};
 
+pub fn what_is_reserved_outlasts_other_calls_but_not_a_lower_cap(rig: &Rig) {
+    const CAP: u64 = 100_000;
+    let job = Job::map(4, 4, OnDuplicate::SUM);
+    let table = rig.table(CreateTable { flags: CreateTable::FIXED, ..job.create(4000) });
+    let [mut small, mut large] = [300, 4000].map(|rows| job.insert(rig, table, &vec![1; rows]));
+    let held = || {
+        let mut status = ScratchStatus::default();
+        rig.submit(0, Op::ScratchStatus(&mut status)).unwrap();
+        status.held
+    };
+    let count = |taken, returned| {
+        rig.submit(0, Op::CountScratch(&mut CountScratch { taken, returned, ..Default::default() }))
+    };
+    rig.cap_scratch(CAP);
+    let mut scratch = TableScratch { table, rows: small.rows, reserve: 1, ..Default::default() };
+    rig.submit(0, Op::TableScratch(&mut scratch)).unwrap();
+    let reserved = scratch.bytes;
+
+    // A larger batch replaces the scratch, and the runtime can then have all but the reserved part.
+    rig.submit(0, Op::Insert(&mut large)).unwrap();
+    assert!(held() > 2 * reserved);
+    count(CAP - reserved + 1, 0).unwrap_err();
+    count(CAP - reserved, 0).unwrap();
+    count(0, CAP - reserved).unwrap();
+    SEEN.take();
+    rig.submit(0, Op::Insert(&mut small)).unwrap();
+    assert_eq!(SEEN.take().allocations, 0);
+
+    rig.submit(0, Op::Insert(&mut large)).unwrap();
+    for (cap, left) in [(reserved, reserved), (reserved - 1, 0)] {
+        rig.cap_scratch(cap);
+        assert_eq!(held(), left);
+    }
+}
+
 pub fn once_it_is_reserved_a_fixed_table_neither_allocates_nor_loads_nor_waits(_: &Rig) {
     use OnDuplicate as Rule;
     let all = [Rule::FIRST, Rule::ANY, Rule::LAST, Rule::SUM, Rule::MIN, Rule::MAX, Rule::COUNT];
-    // The most scratch goes to a reduction, to `last`, to tidying, and to an erase.
+    // The most scratch goes to a reduction, to `last`, to the free ids, and to an erase.
     for (job, rules, capacity, rows) in [
         (Job::map(4, 8, Rule::FIRST), &all[..], 6000, 5000),
         (Job::map(4, 256, Rule::FIRST), &all[..3], 100, 1),

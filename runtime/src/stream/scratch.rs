@@ -35,6 +35,7 @@ impl Stream {
     /// Tables, plans, results and a GPU's copies of host arrays are not scratch.
     ///
     /// This frees scratch that is past the cap, unless recorded work uses it, and starts the peak afresh.
+    /// Reserved scratch goes last, and no other call frees it.
     ///
     /// ```
     /// # let device = hashaccel::Device::open("cpu")?;

@@ -29,47 +29,82 @@ FN u32 find_cell(Cells cells, u32 bucket, u32 slot, bool claims) {
   }
 }
 
+// Whether a slot of this bucket prefers the bid that it holds, if any, to another.
+FN bool beats(Buckets buckets, u32 row_bits, u32 bucket, u32 held, u32 bid) {
+  if (held == 0u || !is_late(held, row_bits) || !is_late(bid, row_bits)) return held > bid;
+  u32 held_round = round_at(buckets, route_of(buckets, row_of(held, row_bits)), bucket);
+  u32 round = round_at(buckets, route_of(buckets, row_of(bid, row_bits)), bucket);
+  return held_round == round ? held > bid : held_round < round;
+}
+
+// Leaves the better bid in the word `best`, and returns the other: zero if it held none.
+FN u32 compete(Buckets buckets, u32 row_bits, u32 bucket, u64 best, u32 bid) {
+  u32 held = load_fresh(best);
+  while (!beats(buckets, row_bits, bucket, held, bid)) {
+    if (!is_late(bid, row_bits)) return min(bid, atomic_max(best, bid));
+    u32 seen = compare_swap(best, held, bid);
+    if (seen == held) return held;
+    held = seen;
+  }
+  return bid;
+}
+
 // Offers a bid to a bucket's free slots. Returns the cell that took its first bid, if any did; and
 // otherwise leaves in `bid` the one that the bucket turns away.
-FN u32 offer(Buckets buckets, Cells cells, u32 bucket, INOUT(u32) bid) {
-  u32 fill = fill_of(buckets, bucket);
-  if (fill >= buckets.size) return VACANT;
+FN u32 offer(Buckets buckets, Cells cells, u32 bucket, u32 fill, INOUT(u32) bid) {
   if (fill + 2u < buckets.size) {
     // A bid that the last slot would turn away need not try the others.
     u32 last = find_cell(cells, bucket, buckets.size - 1u, false);
-    if (last != VACANT && load_fresh(cell_at(cells.address, last) + CELL_BID) > bid) return VACANT;
+    u32 held = last == VACANT ? 0u : load_fresh(cell_at(cells.address, last) + CELL_BID);
+    if (beats(buckets, cells.row_bits, bucket, held, bid)) return VACANT;
   }
   for (u32 slot = fill; slot < buckets.size; ++slot) {
     u32 cell = find_cell(cells, bucket, slot, true);
-    u64 best = cell_at(cells.address, cell) + CELL_BID;
-    if (load_fresh(best) > bid) continue;
-    u32 beaten = atomic_max(best, bid);
-    if (beaten == 0u) return cell;
-    bid = min(bid, beaten);
+    bid = compete(buckets, cells.row_bits, bucket, cell_at(cells.address, cell) + CELL_BID, bid);
+    if (bid == 0u) return cell;
   }
   return VACANT;
+}
+
+// A row that has come this far will likely go much further.
+#define FAR_ROUND 32u
+#define LOOKAHEAD 16u
+
+// How many buckets are full from this round on, up to `LOOKAHEAD`. Their loads overlap.
+FN u32 full_run(Buckets buckets, Route route, u32 round) {
+  u32 open = 1u << LOOKAHEAD;
+  UNROLLED(i, LOOKAHEAD) {
+    open |= u32(fill_of(buckets, bucket_in(buckets, route, round + i)) < buckets.size) << i;
+  }
+  return lowest_one(open);
 }
 
 KERNEL {
   if (own_index >= list_length(args.list)) return;
   u64 entry = entry_at(args.list, own_index);
-  u32 row = load_u32(entry), row_bits = args.cells.row_bits, round = 0u, cell = VACANT;
+  u32 row = load_u32(entry), row_bits = args.cells.row_bits;
   if (row == VACANT) return;
   Route route = route_of(args.buckets, row);
+  u32 round = args.first_round, cell = VACANT;
   // A bid that is turned away is no earlier than the one that came, so the round only rises.
-  while (cell == VACANT && args.first_round + round < route.end) {
-    if (round == args.rounds) {
+  while (cell == VACANT && round < route.end) {
+    if (round >= args.end_round) {
       store_u32(entry_at(args.next_list, u64(atomic_add(args.next_list, 1u))), row);
       break;
     }
-    u32 bid = bid_of(round, row, row_bits);
-    u32 bucket = bucket_in(args.buckets, route, args.first_round + round);
-    cell = offer(args.buckets, args.cells, bucket, bid);
-    round = round_of(bid, row_bits) + 1u;
-    if (cell == VACANT && row_of(bid, row_bits) != row) {
-      row = row_of(bid, row_bits);
-      route = route_of(args.buckets, row);
+    u32 bucket = bucket_in(args.buckets, route, round), fill = fill_of(args.buckets, bucket);
+    if (fill < args.buckets.size) {
+      u32 bid = bid_of(round - args.first_round, row, row_bits);
+      cell = offer(args.buckets, args.cells, bucket, fill, bid);
+      if (cell == VACANT && row_of(bid, row_bits) != row) {
+        row = row_of(bid, row_bits);
+        route = route_of(args.buckets, row);
+        round = round_at(args.buckets, route, bucket);
+      }
+    } else if (round >= FAR_ROUND) {
+      round += full_run(args.buckets, route, round + 1u);
     }
+    ++round;
   }
   store_u32(entry, cell);
 }

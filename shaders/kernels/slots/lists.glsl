@@ -12,7 +12,13 @@ FN u64 cell_at(u64 cells, u32 cell) { return cells + u64(cell) * CELL_BYTES; }
 #define CELL_BID 8u
 
 // A bid is the complement of a round, counted within the window, above a row. So the greater bid is
-// the one that the rounds would serve first, and none is zero.
-FN u32 bid_of(u32 round, u32 row, u32 row_bits) { return ~(u32(u64(round) << row_bits) | row); }
-FN u32 round_of(u32 bid, u32 row_bits) { return u32(u64(~bid) >> row_bits); }
+// the one that the rounds would serve first, and none is zero. The exception is a pair of *late*
+// bids, whose rounds are too high to be told apart.
+FN u32 late_round(u32 row_bits) { return min(255u, u32(u64(~0u) >> row_bits)); }
+FN u32 bid_of(u32 round, u32 row, u32 row_bits) {
+  return ~(u32(u64(min(round, late_round(row_bits))) << row_bits) | row);
+}
+FN bool is_late(u32 bid, u32 row_bits) {
+  return u32(u64(~bid) >> row_bits) == late_round(row_bits);
+}
 FN u32 row_of(u32 bid, u32 row_bits) { return ~bid & (~0u >> (32u - row_bits)); }

@@ -27,4 +27,13 @@ FN u32 bucket_in(Buckets buckets, Route route, u32 round) {
   return (route.start + round * route.stride) & (buckets.count - 1u);
 }
 
+// The round in which a route meets one of its buckets.
+FN u32 round_at(Buckets buckets, Route route, u32 bucket) {
+  if (route.stride == 0u) return 0u;
+  // An odd number is its own inverse in 3 bits, and each step of Newton's doubles them.
+  u32 shift = lowest_one(route.stride), odd = route.stride >> shift, inverse = odd;
+  UNROLLED(i, 4u) inverse *= 2u - odd * inverse;
+  return (((bucket - route.start) * inverse) & (buckets.count - 1u)) >> shift;
+}
+
 FN u32 fill_of(Buckets buckets, u32 bucket) { return load_u32(buckets.fill + 4u * u64(bucket)); }

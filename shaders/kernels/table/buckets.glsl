@@ -106,21 +106,26 @@ FN Slots read_bucket(Table table, u64 bucket, u64 stored, bool fresh) {
 // words would not see each other's claims, so each word has a pass of its own.
 FN u32 claim_word_of(u64 key) { return u32(key != u64(0) && u32(key) == 0u); }
 
+// Stores a key in the bucket that its probe is at, unless that is full.
+FN bool claim_slot(Table table, Probe probe, u32 word, u64 payload) {
+  u32 claim = u32(probe.stored >> (32u * word)), high = u32(probe.stored >> 32);
+  u64 bucket = bucket_at(table, probe.bucket);
+  u32 empty = read_bucket(table, bucket, probe.stored, false).empty;
+  for (; empty != 0u; empty &= empty - 1u) {
+    u64 site = bucket + lowest_one(empty), at = slot_key_at(table, site);
+    if (compare_swap(at + 4u * word, 0u, claim) == 0u) {
+      if (slot_key_words(table) == 2u && word == 0u) store_u32(at + 4u, high);
+      store_words(payload_at(table, site), payload_words(table), payload);
+      return true;
+    }
+  }
+  return false;
+}
+
 // Gives a key a slot of its own, whether or not another holds the same.
 FN void place_key(Table table, u64 key, u64 payload) {
   Probe probe = start_probe(table, key);
-  u32 word = claim_word_of(key);
-  u32 claim = u32(probe.stored >> (32u * word)), high = u32(probe.stored >> 32);
   do {
-    u64 bucket = bucket_at(table, probe.bucket);
-    u32 empty = read_bucket(table, bucket, probe.stored, false).empty;
-    for (; empty != 0u; empty &= empty - 1u) {
-      u64 site = bucket + lowest_one(empty), at = slot_key_at(table, site);
-      if (compare_swap(at + 4u * word, 0u, claim) == 0u) {
-        if (slot_key_words(table) == 2u && word == 0u) store_u32(at + 4u, high);
-        store_words(payload_at(table, site), payload_words(table), payload);
-        return;
-      }
-    }
+    if (claim_slot(table, probe, claim_word_of(key), payload)) return;
   } while (pass_bucket(table, marks_at(table), probe));
 }

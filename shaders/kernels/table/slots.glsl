@@ -6,14 +6,17 @@ struct Slot {
   u64 site;
 };
 
-FN Slot own_slot(Table table, u32 group) {
+// When the threads have only every `stride`th bucket, from `first` on.
+FN Slot own_slot_among(Table table, u32 group, u32 first, u32 stride) {
   u32 buckets = THREADS / slot_count(table), own = thread_index / slot_count(table);
   Slot slot;
-  slot.bucket = group * buckets + own;
+  slot.bucket = first + (group * buckets + own) * stride;
   bool exists = own < buckets && slot.bucket <= bucket_count(table);
   slot.site = exists ? bucket_at(table, slot.bucket) + thread_index % slot_count(table) : NONE;
   return slot;
 }
+
+FN Slot own_slot(Table table, u32 group) { return own_slot_among(table, group, 0u, 1u); }
 
 FN bool is_occupied(Table table, Slot slot) {
   return slot.site != NONE && load_stored(table, slot.site) != u64(0);

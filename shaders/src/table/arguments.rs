@@ -269,8 +269,6 @@ shared! {
     struct Tidy {
         /// The table.
         table: Table,
-        /// Its present occupancy, which is used up.
-        occupancy: Address,
         /// Output, zeroed: the new marks.
         marks: Address,
     }

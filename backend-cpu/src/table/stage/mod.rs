@@ -19,6 +19,7 @@ use super::rows::Column;
 use super::{ROWS_PER_THREAD, threads_for};
 use crate::Cpu;
 use crate::memory::Memory;
+use crate::scratch::Shares;
 
 /// The rows of the largest stage.
 const MOST_ROWS: usize = 1 << 16;
@@ -63,7 +64,8 @@ impl Scratch {
 
     /// Gives a batch a stage per thread, unless it is short, or their memory is in use or cannot be had.
     pub fn lend<T>(cpu: &Cpu, rows: usize, work: impl FnOnce(Option<Stages>) -> T) -> T {
-        let plan = Self::plan(cpu, rows).filter(|_| cpu.spare.allows(Self::bytes(cpu, rows)));
+        let wanted = || Shares { stages: Self::bytes(cpu, rows), ..Shares::default() };
+        let plan = Self::plan(cpu, rows).filter(|_| cpu.spare.allows(wanted()));
         let mut held = plan.and_then(|stages| Some((stages, cpu.spare.stages.try_lock()?)));
         work(held.as_mut().and_then(|(stages, memory)| {
             Some(Stages {
