@@ -8,12 +8,14 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUresult;
 use hashaccel_core::{Address, Result};
 use parking_lot::Mutex;
 
 use crate::context::{Context, Raw};
 use crate::driver::{
     cuMemFreeHost, cuMemHostAlloc, cuMemcpyDtoHAsync_v2, cuMemcpyHtoDAsync_v2, cuMemsetD32Async,
+    cuStreamSynchronize,
 };
 use crate::launcher::Cuda;
 use crate::stream::{Event, Stream};
@@ -69,12 +71,14 @@ impl Cuda {
         for (bytes, to) in host.chunks(pool.piece_bytes).zip(starts) {
             let piece = pool.take(&self.context)?;
             // SAFETY: the piece is idle and long enough, and is not reused before `last_use`.
-            stream.queue("copy to the device", |raw| unsafe {
+            let queued = stream.queue("copy to the device", |raw| unsafe {
                 piece.host.0.copy_from_nonoverlapping(bytes.as_ptr().cast(), bytes.len());
                 cuMemcpyHtoDAsync_v2(to, piece.host.0, bytes.len(), raw)
-            })?;
-            piece.last_use.record(stream)?;
+            });
+            let marked = queued.and_then(|()| piece.last_use.record(stream));
+            // Even a failed device may still read it, so it is kept until the device closes.
             pool.spare.lock().push_back(piece);
+            marked?;
         }
         Ok(())
     }
@@ -91,11 +95,13 @@ impl Cuda {
     ) -> Result<()> {
         // A copy to pageable memory that has to wait can hold up other threads' driver calls.
         stream.wait()?;
-        // SAFETY: the caller's promise, and `host` stays borrowed until the copy is done.
-        self.context.call("copy from the device", || unsafe {
-            cuMemcpyDtoHAsync_v2(host.as_mut_ptr().cast(), device, host.len(), stream.raw.0)
-        })?;
-        stream.wait()
+        // SAFETY: the caller's promise, and `host` stays borrowed until the copy is done: the copy and
+        // its wait are one call, so that no failure of another can come between them.
+        self.context.work("copy from the device", || unsafe {
+            let (to, raw) = (host.as_mut_ptr().cast(), stream.raw.0);
+            let queued = cuMemcpyDtoHAsync_v2(to, device, host.len(), raw);
+            if queued == CUresult::CUDA_SUCCESS { cuStreamSynchronize(raw) } else { queued }
+        })
     }
 
     /// Queues the zeroing of whole words.
@@ -114,11 +120,12 @@ impl Cuda {
     }
 }
 
-/// Copies a few whole words by setting them, since a graph would read staging anew at each replay.
+/// Copies a few whole words by setting them. Staging might have to be allocated or waited for, and
+/// a graph would read it anew at each replay.
 ///
 /// # Safety
 /// As many bytes are allocated at `device`.
-unsafe fn spell_out(stream: &Stream, host: &[u8], mut device: Address) -> Result<()> {
+pub unsafe fn spell_out(stream: &Stream, host: &[u8], mut device: Address) -> Result<()> {
     for run in host.as_chunks::<4>().0.chunk_by(|a, b| a == b) {
         let word = u32::from_ne_bytes(run[0]);
         // SAFETY: the caller's promise.
@@ -140,7 +147,11 @@ impl Pool {
             Ok(piece) => piece,
             Err(error) => self.spare.lock().pop_front().ok_or(error)?,
         };
-        piece.last_use.wait().map(|()| piece)
+        if let Err(error) = piece.last_use.wait() {
+            self.spare.lock().push_front(piece);
+            return Err(error);
+        }
+        Ok(piece)
     }
 }
 
@@ -156,8 +167,7 @@ impl Piece {
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        let _ = self.last_use.wait();
-        // SAFETY: the memory is idle, and not used again.
+        // SAFETY: its device has waited for all work, and it is not used again.
         self.context.release(|| unsafe { cuMemFreeHost(self.host.0) });
     }
 }
