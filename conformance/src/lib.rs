@@ -83,7 +83,7 @@ impl Case {
             return tables::reaches_parts(self.name);
         }
         if device.contains("/sort=always") {
-            return self.name.starts_with("tables::") || self.name.starts_with("scratch::");
+            return tables::checks_sorting(self);
         }
         let areas: &[&str] = match device.rsplit_once("/attention=") {
             None if self.name.starts_with("attention::aligned::") => return !device.contains('/'),

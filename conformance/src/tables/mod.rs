@@ -37,3 +37,11 @@ pub(crate) fn reaches_parts(case: &str) -> bool {
     ];
     case.starts_with("tables::parts::") || OTHERS.contains(&case)
 }
+
+/// Whether a case is among those that check the CPU's sorted batches.
+pub(crate) fn checks_sorting(case: &crate::Case) -> bool {
+    const LONG: [&str; 4] =
+        ["tables::parts::", "tables::sequences::", "tables::large_batches", "tables::patterned"];
+    let is_in = |start: &str| case.name.starts_with(start);
+    if case.is_long { LONG.into_iter().any(is_in) } else { is_in("tables::") || is_in("scratch::") }
+}
