@@ -46,13 +46,19 @@ impl Spare {
         self.meter.charge(bytes, || self.release())
     }
 
-    /// Whether the cap lets a call have this much, beside what is reserved.
-    pub fn allows(&self, wanted: Shares) -> bool {
+    /// Whether the cap lets a call have this much in all, beside what is reserved.
+    pub fn allows(&self, bytes: usize) -> bool {
+        let Shares { stages, sorted, undo } = self.reserved();
+        (stages + sorted + undo).saturating_add(bytes) as u64 <= self.meter.allowance()
+    }
+
+    /// The same for a table's call, which can use what is reserved.
+    pub fn allows_shares(&self, wanted: Shares) -> bool {
         let Shares { stages, sorted, undo } = self.reserved();
         // More than the reserved `undo` is allocated beside it.
         let beside = if wanted.undo > undo { wanted.undo } else { 0 };
-        let parts = [stages.max(wanted.stages), sorted.max(wanted.sorted), undo, beside];
-        parts.into_iter().fold(0, usize::saturating_add) as u64 <= self.meter.allowance()
+        let more = wanted.stages.saturating_sub(stages) + wanted.sorted.saturating_sub(sorted);
+        self.allows(more.saturating_add(beside))
     }
 
     /// Notes that this much, which the stream holds, is reserved.
@@ -69,7 +75,7 @@ impl Spare {
 
     /// Frees all that is not reserved, and that no call is using.
     pub fn release(&self) {
-        if !self.allows(Shares::default()) {
+        if !self.allows(0) {
             self.reserved.iter().for_each(|bytes| bytes.store(0, Relaxed));
         }
         let Shares { stages, sorted, undo } = self.reserved();

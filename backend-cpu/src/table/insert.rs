@@ -90,7 +90,7 @@ pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     // Stages must leave room for what the batch cannot do without.
     let rows = batch.rows.len;
     let (stages, undo) = (super::Scratch::bytes(cpu, rows), Undo::least_bytes(table, rows));
-    let staged = if cpu.spare.allows(Shares { stages, sorted: 0, undo }) { rows } else { 0 };
+    let staged = if cpu.spare.allows_shares(Shares { stages, sorted: 0, undo }) { rows } else { 0 };
     // SAFETY: the caller's promise.
     super::Scratch::lend(cpu, staged, |shared| unsafe {
         if shared.is_none() && batch.is_plain(table) && batch.rows.len <= table.room() {

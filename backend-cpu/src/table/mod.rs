@@ -105,7 +105,7 @@ impl Table {
         let (mut undo, mut stages) = (undo::scratch_bytes(self, rows), Scratch::bytes(cpu, rows));
         let mut cells = sorted::scratch_bytes(cpu, self, rows);
         let fits = |undo, stages, sorted| {
-            op.reserve == 0 || cpu.spare.allows(Shares { stages, sorted, undo })
+            op.reserve == 0 || cpu.spare.allows_shares(Shares { stages, sorted, undo })
         };
         if !fits(undo, stages, 0) {
             undo = undo.min(rows);

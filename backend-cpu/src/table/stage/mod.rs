@@ -65,7 +65,7 @@ impl Scratch {
     /// Gives a batch a stage per thread, unless it is short, or their memory is in use or cannot be had.
     pub fn lend<T>(cpu: &Cpu, rows: usize, work: impl FnOnce(Option<Stages>) -> T) -> T {
         let wanted = || Shares { stages: Self::bytes(cpu, rows), ..Shares::default() };
-        let plan = Self::plan(cpu, rows).filter(|_| cpu.spare.allows(wanted()));
+        let plan = Self::plan(cpu, rows).filter(|_| cpu.spare.allows_shares(wanted()));
         let mut held = plan.and_then(|stages| Some((stages, cpu.spare.stages.try_lock()?)));
         work(held.as_mut().and_then(|(stages, memory)| {
             Some(Stages {
