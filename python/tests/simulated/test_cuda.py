@@ -44,6 +44,14 @@ def test_a_full_table_is_raised_by_the_next_wait():
         assert inserted.refused.get().sum() == 300 - len(table)
 
 
+def test_groups_joins_and_slots_stay_on_the_card():
+    keys, zero = cupy.array([7, 3, 7]), cupy.array(np.zeros(1, np.uint32))
+    assert [each.get().tolist() for each in ha.group(keys)] == [[0, 2, 3], [0, 2, 1], [0, 1, 0]]
+    assert [each.get().tolist() for each in ha.join(keys[:2], keys)] == [[0, 0, 1], [0, 2, 1]]
+    slots = ha.reserve_slots(zero, zero, zero, zero, bucket_size=1)
+    assert [each.get().item() for each in (*slots, zero)] == [1, 1, 0, 0, True, 0]
+
+
 def test_attention_runs_where_its_arrays_are(rng):
     x = rng.standard_normal((1, 2, 9, 8), np.float32)
     on_card = cupy.array(x)
