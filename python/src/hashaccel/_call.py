@@ -9,8 +9,9 @@ import numpy as np
 
 from . import _abi as abi
 from ._device import Device, device_of
-from ._kinds import KINDS, NUMPY, Kind, from_list, kind_of
+from ._kinds import KINDS, NUMPY, Kind, kind_of
 from ._library import InvalidArgument, check, choice
+from ._lists import from_list
 from ._native import TYPES, Call, Handle, bind
 from ._types import NUMPY_NAMES, NUMPY_TYPES, Array, Shape, dtype_name
 

@@ -271,20 +271,3 @@ def kind_of(array: Any) -> Kind:
 def wants_gradient(array: Any) -> bool:
     kind = kind_of(array)
     return isinstance(kind, _Torch) and array.requires_grad and kind.torch.is_grad_enabled()
-
-
-def from_list(name: str, values: Any, dtype: str | None) -> Any:
-    """A NumPy array of Python's numbers. None of them changes, but for the rounding of floats."""
-    try:
-        array = np.array(values, dtype)
-        exact = (
-            array.dtype.kind == "f"
-            or dtype is None
-            or (type(values) is int and array.item() == values)
-            or np.array_equal(array, np.array(values, object))
-        )
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InvalidArgument(f"{name} is not an array of {dtype or 'numbers'}: {error}") from None
-    if not exact:
-        raise InvalidArgument(f"{name} has numbers that are not {dtype}")
-    return array

@@ -9,6 +9,7 @@ from ._device import Device
 from ._kinds import kind_of
 from ._library import InvalidArgument, choice, integer, lib
 from ._native import Batch, Call, Handle, View, invoke, sized
+from ._sides import columns_of, has_list, sides, typed
 from ._types import Array, Keys
 
 _JOINS = {
@@ -124,12 +125,13 @@ class JoinTable:
         device: Device | str | None = None,
     ) -> None:
         batch = Batch(right, mask, device)
-        self.device, self._types = batch.device, batch.key_types()
+        self.device, self._types, self._columns = batch.device, batch.key_types(), columns_of(batch)
         self._handle = _index(batch, nulls_equal)
 
     def probe(self, left: Keys, how: str = "inner", mask: Array = None) -> Matches:
         """Counts a join: "inner", "left", "semi" or "anti". A masked row gives no pair."""
-        batch = Batch(left, mask, self.device, self._types)
+        left = typed("left", left, self._columns) if has_list(left) else left
+        batch = Batch(left, mask, self.device)
         return Matches(batch, _probe(self._handle, self._types, batch, how))
 
 
@@ -146,18 +148,16 @@ def join(
 ) -> tuple[Array, Array]:
     """Each pair's left row and right row, in that order. -1 stands for no match, and nulls match nothing.
 
-    `how` is "inner", "left", "semi", which gives a row's first match, or "anti".
+    `how` is "inner", "left", "semi", which gives a row's first match, or "anti". A list on either
+    side takes the other's types.
     """
-    batch, matches = _join(left, left_mask, Batch(right, right_mask, device), how, nulls_equal)
-    return _pairs(batch, matches, range(_count(matches)), id_dtype)
+    first, second = sides(left, right, left_mask, right_mask, device)
+    matches = _join(first, second, how, nulls_equal)
+    return _pairs(first, matches, range(_count(matches)), id_dtype)
 
 
-def _join(
-    left: Keys, mask: Array, right: Batch, how: str, nulls_equal: bool
-) -> tuple[Batch, Handle]:
-    types = right.key_types()
-    batch = Batch(left, mask, right.device, types)
-    return batch, _probe(_index(right, nulls_equal), types, batch, how)
+def _join(left: Batch, right: Batch, how: str, nulls_equal: bool) -> Handle:
+    return _probe(_index(right, nulls_equal), right.key_types(), left, how)
 
 
 def join_count(
@@ -171,7 +171,7 @@ def join_count(
     device: Device | str | None = None,
 ) -> int:
     """The number of pairs that `join` would give, without making them."""
-    return _count(_join(left, left_mask, Batch(right, right_mask, device), how, nulls_equal)[1])
+    return _count(_join(*sides(left, right, left_mask, right_mask, device), how, nulls_equal))
 
 
 class Slots(NamedTuple):

@@ -52,6 +52,17 @@ def test_groups_joins_and_slots_stay_on_the_card():
     assert [each.get().item() for each in (*slots, zero)] == [1, 1, 0, 0, True, 0]
 
 
+def test_a_join_runs_where_its_first_array_is():
+    keys, host = cupy.array([7, 3]), np.array([3, 5, 7])
+    for left, right in ((keys, host), (keys, [3, 5, 7]), ((keys, [1, 1]), (host, [1, 1, 1]))):
+        assert [each.get().tolist() for each in ha.join(left, right)] == [[0, 1], [2, 0]]
+        assert ha.join_count(left, right) == 2
+    assert [each.tolist() for each in ha.join([3, 5, 7], keys)] == [[0, 2], [1, 0]]
+    assert ha.join_count(host, keys, device="cuda:1") == 2
+    with pytest.raises(ha.InvalidArgument, match="is on cuda:1, but the call is on cpu:0"):
+        ha.join(host, keys)
+
+
 def test_attention_runs_where_its_arrays_are(rng):
     x = rng.standard_normal((1, 2, 9, 8), np.float32)
     on_card = cupy.array(x)
