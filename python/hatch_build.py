@@ -16,13 +16,14 @@ MODULE = "_native.abi3.so"
 
 
 def build_module(root: Path, folder: Path) -> Path:
-    """It keeps to the stable ABI, so one build serves every release of Python."""
+    """It keeps to the stable ABI, so one build serves CPython 3.11 and later."""
     headers = Path(sysconfig.get_path("include"))
     if not (headers / "Python.h").exists():
         raise RuntimeError("building hashaccel needs Python's headers; install python3-dev")
     command = [*shlex.split(os.environ.get("CC", "cc")), "-std=c11", "-O2", "-shared", "-fPIC"]
     command += ["-fvisibility=hidden", f"-I{headers}", f"-I{root.parent}/ffi/include"]
-    command += shlex.split(os.environ.get("CFLAGS", ""))
+    # The last flag wins, and native.h says why it must be this one.
+    command += [*shlex.split(os.environ.get("CFLAGS", "")), "-fno-exceptions"]
     subprocess.run([*command, *sorted(root.glob("native/*.c")), "-o", folder / MODULE], check=True)
     return folder / MODULE
 
@@ -73,5 +74,5 @@ class Cargo(BuildHookInterface):  # type: ignore[type-arg]
         for file in [*files, *workspace.glob("LICENSE-*")]:
             build_data["force_include"][str(file)] = f"hashaccel/lib/{file.name}"
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data["tag"] = f"py3-none-{platform}"
+        build_data["tag"] = f"cp311-abi3-{platform}"
         build_data["pure_python"] = False

@@ -15,6 +15,12 @@
 #include <string.h>
 #include <structmember.h>
 
+// At exit, Python ends a daemon thread by unwinding it, which would drop references without the
+// GIL.
+#ifdef __EXCEPTIONS
+#error "build this with -fno-exceptions"
+#endif
+
 static inline void drop(PyObject** object) { Py_XDECREF(*object); }
 
 // A reference that ends with its scope.

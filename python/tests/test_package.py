@@ -1,5 +1,6 @@
 """What an installation holds."""
 
+import importlib.metadata
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,11 @@ def test_it_is_typed_and_carries_every_backend():
     libraries = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
     for name in ("", "_cpu", "_vulkan", "_cuda"):
         assert str((FOLDER / f"lib/libhashaccel{name}.so").resolve()) in libraries
+
+
+def test_its_tag_names_the_stable_abi():
+    wheel = importlib.metadata.distribution("hashaccel").read_text("WHEEL")
+    assert "Tag: cp311-abi3-linux_" in wheel
 
 
 def test_it_imports_no_other_array_library():
