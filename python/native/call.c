@@ -109,10 +109,14 @@ PyObject* add_output(Call* call, PyObject* field, PyObject* shape, PyObject* dty
   return Py_NewRef(made);
 }
 
-static bool finish(const Call* call) {
-  if (!call->gpu_kind) return true;
+// A call that failed may have queued work too. Its own error is the one to raise.
+static bool finish(const Call* call, bool has_run) {
+  if (!call->gpu_kind) return has_run;
+  PyObject *type, *error, *trace;
+  PyErr_Fetch(&type, &error, &trace);
   OWNED finished = CALL_METHOD(call->gpu_kind, names.finish, call->stream);
-  return finished;
+  if (!has_run) PyErr_Restore(type, error, trace);
+  return has_run && finished;
 }
 
 // The methods.
@@ -139,13 +143,13 @@ static PyObject* output_method(Call* call, PyObject* const* given, Py_ssize_t co
 }
 
 static PyObject* run_method(Call* call, PyObject* const* given, Py_ssize_t count) {
-  bool has_run = invoke_on(call->stream ? call->stream : Py_None, given, count) && finish(call);
-  return has_run ? Py_NewRef(Py_None) : NULL;
+  bool has_run = invoke_on(call->stream ? call->stream : Py_None, given, count);
+  return finish(call, has_run) ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject* create_method(Call* call, PyObject* const* given, Py_ssize_t count) {
   OWNED handle = create_on(call->stream ? call->stream : Py_None, given, count);
-  return handle && finish(call) ? Py_NewRef(handle) : NULL;
+  return finish(call, handle) ? Py_NewRef(handle) : NULL;
 }
 
 static PyObject* result_method(Call* call, PyObject* array) {
