@@ -35,12 +35,31 @@ static bool starts(const char* text, const char* start) {
   return !strncmp(text, start, strlen(start));
 }
 
-static bool has_nulls(const Array* data) { return data->null_count && data->buffers[0]; }
+// The first null from `at` on, or `end`. Both count from the buffers' start. The array's own count
+// may be -1 for unknown, or take in nulls that lie outside a parent's slice.
+static int64_t next_null(const Array* data, int64_t at, int64_t end) {
+  const uint8_t* valid = data->null_count && data->buffer_count ? data->buffers[0] : NULL;
+  while (valid && at < end) {
+    if (valid[at / 8] == 0xff)
+      at = at / 8 * 8 + 8;
+    else if (valid[at / 8] >> at % 8 & 1)
+      at++;
+    else
+      return at;
+  }
+  return end;
+}
+
+static bool has_nulls(const Array* data, int64_t first, int64_t rows) {
+  return next_null(data, first, first + rows) < first + rows;
+}
 
 // A stream of no chunks leaves its array as zeros, which serves as each of its children too.
 static const Array* child(const Array* data, int64_t at) {
   return data->children ? data->children[at] : data;
 }
+
+static int64_t list_length(const Schema* schema) { return atoll(schema->format + strlen("+w:")); }
 
 // Dates, times and durations are taken as the integers that hold them.
 static const Type* number_type(const char* format) {
@@ -74,11 +93,11 @@ static PyObject* numbers(PyObject* name, PyObject* owner, const Schema* schema, 
   int64_t shape[MOST_AXES] = {rows};
   int rank = 1;
   for (; starts(schema->format, "+w:") && rank < MOST_AXES - 1; rank++) {
-    shape[rank] = atoll(schema->format + strlen("+w:"));
+    shape[rank] = list_length(schema);
     schema = schema->children[0], data = child(data, 0);
     first = first * shape[rank] + data->offset;
-    if (has_nulls(data) || !strcmp(schema->format, "b"))
-      return INVALID("%S has lists of nulls or booleans; pass lists of numbers", name);
+    if (!strcmp(schema->format, "b"))
+      return INVALID("%S has lists of booleans; pass lists of numbers", name);
   }
   if (schema->dictionary)
     return INVALID("%S is dictionary-encoded; pass its indices, or decode it", name);
@@ -93,12 +112,32 @@ static PyObject* numbers(PyObject* name, PyObject* owner, const Schema* schema, 
   return new_view(owner, (uintptr_t)start + first * bytes, type, rank, shape, NULL);
 }
 
+// Whether a list that is not null has a null at any depth. What lies under a null list means
+// nothing.
+static bool has_holes(const Schema* schema, const Array* lists, int64_t first, int64_t rows) {
+  const Array* data = lists;
+  for (int64_t start = first, per_row = 1; starts(schema->format, "+w:");) {
+    int64_t length = list_length(schema);
+    schema = schema->children[0], data = child(data, 0);
+    start = start * length + data->offset, per_row *= length;
+    for (int64_t at = start, end = start + rows * per_row; (at = next_null(data, at, end)) < end;) {
+      int64_t row = (at - start) / per_row;
+      if (!has_nulls(lists, first + row, 1)) return true;
+      at = start + (row + 1) * per_row;
+    }
+  }
+  return false;
+}
+
 static bool add_column(PyObject* views, PyObject* name, PyObject* owner, const Schema* schema,
                        const Array* data, int64_t skipped, int64_t rows) {
   int64_t first = skipped + data->offset;
   OWNED view = numbers(name, owner, schema, data, first, rows);
   if (!view) return false;
-  if (has_nulls(data) &&
+  if (has_holes(schema, data, first, rows))
+    return INVALID("%S has lists of nulls; pass lists of numbers, or make the whole list null",
+                   name);
+  if (has_nulls(data, first, rows) &&
       !(((View*)view)->validity = new_bitmap(owner, data->buffers[0], first, rows)))
     return false;
   return !PyList_Append(views, view);
@@ -109,7 +148,7 @@ static PyObject* columns(PyObject* name, PyObject* owner, const Schema* schema, 
   if (!views) return NULL;
   if (strcmp(schema->format, "+s"))
     return add_column(views, name, owner, schema, data, 0, data->length) ? Py_NewRef(views) : NULL;
-  if (has_nulls(data))
+  if (has_nulls(data, data->offset, data->length))
     return INVALID("%S is a struct array with null rows; pass its flatten() as a tuple", name);
   for (int64_t at = 0; at < schema->child_count; at++)
     if (!add_column(views, name, owner, schema->children[at], child(data, at), data->offset,

@@ -98,6 +98,11 @@ class _PyArrow(_Arrow):
     def __init__(self) -> None:
         self.arrow: Any = sys.modules["pyarrow"]
 
+    def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
+        if dtype == "bfloat16":
+            raise InvalidArgument("the result is bfloat16, which Arrow lacks; pass PyTorch tensors")
+        return super().new(like, shape, dtype, zeroed)
+
     def result(self, like: Any, array: Any) -> Any:
         if array.ndim == 1:
             return self.arrow.array(array)
@@ -112,6 +117,12 @@ class _Torch(Kind):
             name: getattr(self.torch, name) for name in TYPES if name in vars(self.torch)
         }
         self._host_types = {name: it for name, it in NUMPY_TYPES.items() if name in self._types}
+        self._from_numpy = self.torch.from_numpy
+        try:
+            self._from_numpy(np.empty(1))
+        except (RuntimeError, TypeError):
+            # It was built for another NumPy. To find that out after a pop would lose its results.
+            self._host_types, self._from_numpy = {}, self.torch.from_dlpack
 
     def _type(self, dtype: str) -> Any:
         if dtype not in self._types:
@@ -141,7 +152,7 @@ class _Torch(Kind):
         return self._host_types if like.is_cpu else {}
 
     def result(self, like: Any, array: Any) -> Any:
-        return self.torch.from_numpy(array)
+        return self._from_numpy(array)
 
     def prepare_update(self, array: Any) -> bool:
         # Autograd then refuses a backward pass that has saved the old contents.

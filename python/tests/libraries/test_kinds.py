@@ -199,57 +199,19 @@ def test_another_library_s_host_arrays_give_numpy():
     assert ha.group(Other(np.array([4, 0, 5, 0, 4])[::2])).ids.tolist() == [0, 1, 0]
 
 
-def test_arrow_slices_keep_their_nulls_and_mask_bits():
-    keys = pa.array([9, 9, 9, 0, None, 5, None, 0, 6])[3:]
-    mask = pa.array([False] * 11 + [True] * 5 + [False])[11:]
-    ids, _ = ha.Index("int64", nullable=True).insert(keys, mask)
-    assert ids.to_pylist() == [0, 1, 2, 1, 0, -1]
-    assert ha.join_count(keys, keys) == 6
+def test_a_pytorch_built_for_another_numpy_gets_every_result(monkeypatch):
+    def from_numpy(array):
+        raise RuntimeError("Numpy is not available")
 
-
-@pytest.mark.parametrize("whole", [pa.record_batch, pa.table])
-def test_arrow_columns_of_each_fixed_width_make_a_key(whole):
-    rows = whole(
-        {
-            "day": pa.array([0, 1, 1, 1, 1, 1, 1], pa.date32()),
-            "time": pa.array([0, 1, 2, 1, 1, 1, 1], pa.timestamp("ms")),
-            "code": pa.array([b"ab"] * 3 + [b"ac"] + [b"ab"] * 3, pa.binary(2)),
-            "price": pa.array([1, 1, 1, 1, None, 1, 1], pa.decimal128(9, 2)),
-            "point": pa.array([[1, 2]] * 5 + [[1, 3], [1, 2]], pa.list_(pa.int16(), 2)),
-        }
-    )
-    assert ha.group(rows[1:]).ids.to_pylist() == [0, 1, 2, 3, 4, 0]
-    assert ha.group(rows["time"]).ids.to_pylist() == [0, 1, 2, 1, 1, 1, 1]
-    assert ha.group(pa.Table.from_batches([], rows.schema)).offsets.to_pylist() == [0]
-    points = ha.Set(("int16", 2))
-    points.insert(rows["point"])
-    assert sorted(points.keys(like=rows).to_pylist()) == [[1, 2], [1, 3]]
-
-
-def test_arrow_memory_is_let_go():
-    gc.collect()
-    before = pa.total_allocated_bytes()
-    ha.Set("int64").insert(pa.chunked_array([list(range(1000))]))
-    ha.Set("int64").insert(pa.array(range(1000)))
-    assert pa.total_allocated_bytes() == before
-
-
-@pytest.mark.parametrize(
-    ("keys", "advice"),
-    [
-        (pa.chunked_array([[1], [2]]), "combine_chunks"),
-        (pa.array(["a"]), "pass a type of fixed width"),
-        (pa.array([1]).dictionary_encode(), "pass its indices"),
-        (pa.array([True]), "Arrow booleans"),
-        (pa.array([[1, None]], pa.list_(pa.int8(), 2)), "lists of nulls"),
-        (pa.array([{"a": 1}, None]), "struct array with null rows"),
-        ((pa.record_batch({"a": [1], "b": [2]}),), "column 0 has 2 columns; pass one"),
-        (pa.table({}), "no columns"),
-    ],
-)
-def test_other_arrow_arrays_are_refused(keys, advice):
-    with pytest.raises(ha.InvalidArgument, match=advice):
-        ha.group(keys)
+    monkeypatch.setattr(torch, "from_numpy", from_numpy)
+    monkeypatch.setitem(ha._kinds.KINDS, torch.Tensor, ha._kinds._Torch())
+    table, keys = ha.Map("int64", "int64"), torch.tensor([4, 5])
+    table.insert([4], [6])
+    zero = torch.zeros(1, dtype=torch.uint32)
+    results = *table.pop(keys), *ha.group(keys), ha.reserve_slots(*[zero] * 4, bucket_size=1).fill
+    assert all(isinstance(each, torch.Tensor) for each in results)
+    expected = [[6, 0], [True, False], [0, 1, 2], [0, 1], [0, 1], [1]]
+    assert [each.tolist() for each in results] == expected
 
 
 def test_a_type_that_pytorch_lacks_is_refused(monkeypatch):

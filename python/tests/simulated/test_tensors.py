@@ -29,6 +29,7 @@ def streams(monkeypatch):
     torch = SimpleNamespace(
         int64="int64",
         bool="bool",
+        from_numpy=lambda array: array,
         to_dlpack=lambda tensor: tensor.array.__dlpack__(-1),
         empty=lambda size, dtype, device: Tensor(cupy.empty(size, dtype)),
         cuda=SimpleNamespace(
