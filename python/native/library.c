@@ -16,7 +16,8 @@ typedef struct {
 
 static void* measured_bytes_of(PyObject* object, size_t least, size_t* length) {
   Py_buffer buffer;
-  if (PyObject_GetBuffer(object, &buffer, PyBUF_SIMPLE)) return NULL;
+  // NumPy's scalars have bytes too, but unlike those of ctypes they are read-only.
+  if (PyObject_GetBuffer(object, &buffer, PyBUF_WRITABLE)) return NULL;
   void* bytes = buffer.buf;
   *length = buffer.len;
   PyBuffer_Release(&buffer);
@@ -42,8 +43,11 @@ static bool read_word(PyObject* given, uint64_t* word) {
     *word = 0;
   } else if (Py_IS_TYPE(given, handle_class)) {
     *word = (uintptr_t)((Handle*)given)->address;
-  } else if (PyLong_Check(given)) {
-    *word = PyLong_AsUnsignedLongLong(given);
+  } else if (PyIndex_Check(given)) {
+    OWNED number = PyNumber_Index(given);
+    *word = number ? PyLong_AsUnsignedLongLong(number) : 0;
+  } else if (PyBytes_Check(given)) {
+    *word = (uintptr_t)PyBytes_AsString(given);
   } else {
     *word = (uintptr_t)bytes_of(given, 0);
   }
@@ -106,12 +110,6 @@ static void free_handle(PyObject* self) {
   free_object(self);
 }
 
-static PyObject* refuse_pickling(PyObject* self, PyObject* unused) {
-  return PyErr_Format(
-      PyExc_TypeError,
-      "hashaccel's objects cannot be copied or pickled; a table can be saved and loaded");
-}
-
 static PyMemberDef members[] = {
     {"address", T_ULONGLONG, offsetof(Handle, address), READONLY},
     {"_as_parameter_", T_ULONGLONG, offsetof(Handle, address), READONLY},
@@ -123,7 +121,6 @@ static PyType_Slot slots[] = {
     {Py_tp_new, new_handle},
     {Py_tp_dealloc, free_handle},
     {Py_tp_members, members},
-    {Py_tp_methods, (PyMethodDef[]){{"__reduce__", refuse_pickling, METH_NOARGS}, {0}}},
     {0},
 };
 

@@ -1,13 +1,19 @@
 """Sets, maps and indexes on NumPy arrays, against dicts."""
 
 import copy
+import ctypes
+import dataclasses
+import itertools
 import operator
+import pickle
 import sys
 import threading
 
 import hashaccel as ha
 import numpy as np
 import pytest
+from hashaccel._library import lib
+from hashaccel._native import invoke
 from numpy.testing import assert_array_equal
 
 
@@ -197,9 +203,81 @@ def test_arrays_give_what_lists_do(masked, rng):
             np.testing.assert_equal(getattr(of_arrays, verb)(**given), want)
 
 
-def test_a_table_is_not_copied_by_accident():
-    with pytest.raises(TypeError, match="saved and loaded"):
-        copy.deepcopy(ha.Set("int32"))
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_what_owns_a_handle_is_not_copied_by_accident(duplicate):
+    tables = ha.Set("int32"), ha.Map("int32", "int32"), ha.Index("int32")
+    joined, x = ha.JoinTable([1]), np.ones((2, 4), np.float32)
+    for owner in (*tables, joined, joined.probe([1]), joined.device, ha.Mask().plan(x, x)):
+        with pytest.raises(TypeError, match="cannot be copied or pickled"):
+            duplicate(owner)
+
+
+def test_reports_can_gain_fields():
+    table, x = ha.Set("int32"), np.ones((2, 4), np.float32)
+    for report in (table.statistics(), table.device.scratch_usage(), ha.Mask().plan(x, x).tiles()):
+        with pytest.raises(TypeError, match="not iterable"):
+            iter(report)
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(report, dataclasses.fields(report)[0].name, 0)
+
+
+@pytest.mark.parametrize("yes", [np.True_, np.int64(1), 2])
+def test_any_true_value_sets_a_flag(yes, device):
+    opened, keys = ha.Device(device), np.arange(50_000)
+    table = ha.Set("int64", capacity=np.uint32(len(keys)), seed=np.int8(3), device=opened)
+    size, held = table.reserve_scratch(keys, size_only=True), opened.scratch_usage().held
+    assert table.reserve_scratch(keys, size_only=yes) == size
+    assert opened.scratch_usage().held == held
+    nulls = np.ma.array([1], mask=[1])
+    assert ha.Set("int64", nullable=yes, grow=yes).insert(nulls)[0]
+    assert ha.join_count(nulls, nulls, nulls_equal=yes) == 1
+
+
+def test_numpy_s_scalars_never_reach_c_as_pointers():
+    table = ha.Set("int64")
+    invoke(lib.table_reserve, table._stream, table._handle, np.int64(77))
+    assert table.capacity == 77
+    for scalar in (np.float64(1), np.float32(1)):
+        with pytest.raises(BufferError):
+            invoke(lib.table_reserve, table._stream, table._handle, scalar)
+
+
+@pytest.mark.parametrize("erases", [False, True])
+@pytest.mark.parametrize("kind", [ha.Set, ha.Map, ha.Index])
+def test_an_export_outlasts_another_thread_s_inserts(kind, erases, device, monkeypatch):
+    """That thread adds a key just before each export, and may take it out just after."""
+    is_map, export, fresh = kind is ha.Map, lib.table_export, itertools.count(1)
+    table, seen = kind(*["int64"] * (1 + is_map), device=device), []
+    table.insert(*[[0]] * (1 + is_map))
+
+    @ctypes.CFUNCTYPE(export.restype, *export.argtypes)
+    def race(stream, handle, outputs, rows):
+        if not outputs:
+            return export(stream, handle, outputs, rows)
+        key = [next(fresh)]
+        table.insert(*[key] * (1 + is_map))
+        seen[:] = [0, *key] if erases else range(key[0] + 1)
+        status = export(stream, handle, outputs, rows)
+        if erases:
+            table.erase(key)
+        return status
+
+    monkeypatch.setattr(lib, "table_export", race)
+    got = table.items() if is_map else table.keys()
+    assert sorted(got if kind is ha.Set else got[0]) == seen
+    assert kind is ha.Set or got[1].tolist() == (got[0].tolist() if is_map else [True] * len(seen))
+
+
+def test_an_export_s_other_errors_are_raised(monkeypatch):
+    table, export = ha.Set("int64"), lib.table_export
+
+    @ctypes.CFUNCTYPE(export.restype, *export.argtypes)
+    def lose_the_table(stream, handle, outputs, rows):
+        return export(stream, None if outputs else handle, outputs, rows)
+
+    monkeypatch.setattr(lib, "table_export", lose_the_table)
+    with pytest.raises(ha.InvalidArgument, match="table"):
+        table.keys()
 
 
 def test_another_thread_runs_during_a_call():

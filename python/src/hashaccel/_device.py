@@ -6,11 +6,11 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from . import _abi as abi
-from ._library import InvalidArgument, check, integer, lib, text
+from ._library import InvalidArgument, Owner, check, integer, lib, text
 from ._native import Handle, sized
 
 _KINDS = {abi.DEVICE_CPU: "cpu", abi.DEVICE_GPU: "gpu", abi.DEVICE_SOFTWARE_GPU: "software gpu"}
@@ -21,7 +21,8 @@ _PER_THREAD_STREAM = 2
 _borrowed: dict[str, dict[tuple[int, int], Handle]] = {}
 
 
-class ScratchUsage(NamedTuple):
+@dataclass(frozen=True)
+class ScratchUsage:
     """A device's scratch in bytes: each stream's cap, and the sums over its streams."""
 
     cap: int | None
@@ -35,7 +36,7 @@ def _scratch_of(stream: Handle | int) -> abi.scratch_usage:
     return usage
 
 
-class Device:
+class Device(Owner):
     """An open device, such as `Device("vulkan")`. Wherever one is taken, so is its name."""
 
     name: str

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, NoReturn, SupportsIndex, TypeVar
 
 from . import _abi as abi
 
@@ -61,8 +61,17 @@ _ERRORS = {
 }
 
 
+class Owner:
+    """Has a handle of the library's, which a copy would share."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"hashaccel's {type(self).__name__} cannot be copied or pickled; a table can be saved and loaded"
+        )
+
+
 def _load() -> SimpleNamespace:
-    # The wheel's tag allows these, but the native module would crash in them.
+    # A build from source can reach these, and the native module would crash in them.
     if sys.implementation.name != "cpython" or "t" in sys.abiflags:
         raise ImportError("hashaccel needs CPython, in a build that is not free-threaded")
     library = ctypes.CDLL(str(Path(__file__).parent / "lib/libhashaccel.so"))

@@ -2,14 +2,14 @@
 
 import ctypes
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import _abi as abi
 from ._call import TensorCall
 from ._device import Device
-from ._library import InvalidArgument, check, choice, integer, lib
+from ._library import InvalidArgument, Owner, check, choice, integer, lib
 from ._native import Handle, sized
 from ._types import Array
 
@@ -156,7 +156,8 @@ def four_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (1, 1, 1, 1, *shape)[-4:]
 
 
-class Tiles(NamedTuple):
+@dataclass(frozen=True)
+class Tiles:
     """A plan's tiles, counted by kind. Their size depends on the device and the release."""
 
     tile_queries: int
@@ -169,7 +170,7 @@ class Tiles(NamedTuple):
     bytes: int
 
 
-class Plan:
+class Plan(Owner):
     """A mask that `Mask.plan` compiled on one device, to share between layers and with backward."""
 
     device: Device

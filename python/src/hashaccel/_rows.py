@@ -7,7 +7,7 @@ from . import _abi as abi
 from ._call import id_type
 from ._device import Device
 from ._kinds import kind_of
-from ._library import InvalidArgument, choice, integer, lib
+from ._library import InvalidArgument, Owner, choice, integer, lib
 from ._native import Batch, Call, Handle, View, invoke, sized
 from ._sides import columns_of, has_list, sides, typed
 from ._types import Array, Keys
@@ -66,7 +66,7 @@ def _grouped(batch: Batch, shards: int | None, id_dtype: Any) -> Groups:
     return Groups(*batch.results(offsets, rows, ids))
 
 
-class Matches:
+class Matches(Owner):
     """A join that is counted. Its pairs are in order of left row and then right row."""
 
     def __init__(self, batch: Batch, handle: Handle) -> None:
@@ -111,7 +111,7 @@ def _probe(table: Handle, types: list[str], left: Batch, how: str) -> Handle:
     return left.create(lib.join_table_probe, lib.matches_destroy, table, left.rows, kind)
 
 
-class JoinTable:
+class JoinTable(Owner):
     """The right side of a join, grouped once for any number of left sides."""
 
     device: Device

@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import re
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 from . import _abi as abi
 from ._call import id_type
 from ._device import Device, device_of
-from ._library import InvalidArgument, TableFull, check, choice, integer, lib, text
+from ._library import InvalidArgument, Owner, TableFull, check, choice, integer, lib, text
 from ._native import TYPES, Batch, Call, Handle, sized
 from ._types import NAMES, Array, Keys, Layout
 
@@ -25,6 +27,9 @@ _RULE_OPTIONS = {
     for rule, code in _RULES.items()
 }
 
+# A second count cannot tell this refusal from others, as the keys may have been erased again.
+_TOO_SHORT = re.compile("keys needs bytes .* of its array")
+
 Path = str | os.PathLike[str]
 
 
@@ -39,7 +44,8 @@ class Inserted(NamedTuple):
     """For "min" and "max": the first row with the final value of each key that is new or improved."""
 
 
-class Statistics(NamedTuple):
+@dataclass(frozen=True)
+class Statistics:
     """A table's size, and the buckets that its lookups visit."""
 
     size: int
@@ -50,7 +56,7 @@ class Statistics(NamedTuple):
     mean_miss_probes: float
 
 
-class Table:
+class Table(Owner):
     """What the three tables share. A batch acts as if its rows ran one at a time, in order."""
 
     _KIND: ClassVar[int]
@@ -171,7 +177,7 @@ class Table:
         batch, taken = self._batch(like, None), ctypes.c_uint64()
         flags = (
             bool(batch.rows.columns or self._columns) * abi.SCRATCH_COLUMNS
-            | size_only * abi.SCRATCH_SIZE_ONLY
+            | bool(size_only) * abi.SCRATCH_SIZE_ONLY
         )
         batch.run(lib.table_reserve_scratch, self._handle, batch.count, flags, taken)
         return taken.value
@@ -266,14 +272,28 @@ class Table:
         return batch.results(*outputs)
 
     def _export(self, like: Array) -> tuple[Array, Array]:
-        call, out, rows = Call(like, self.device), sized(abi.export_outputs), ctypes.c_uint64()
+        room = self._rows_to_export()
+        while True:
+            try:
+                return self._export_at_most(room, like)
+            except InvalidArgument as error:
+                if not _TOO_SHORT.match(str(error)):
+                    raise
+            # Another thread has inserted since the count. The spare room outgrows one that goes on.
+            room = max(room, self._rows_to_export()) * 5 // 4 + 1
+
+    def _rows_to_export(self) -> int:
+        rows = ctypes.c_uint64()
         check(lib.table_export(self._stream, self._handle, None, ctypes.byref(rows)))
-        keys, beside = call.output(out.keys, self._key.shape(rows.value), self._key.dtype), None
+        return rows.value
+
+    def _export_at_most(self, room: int, like: Array) -> tuple[Array, Array]:
+        call, out, rows = Call(like, self.device), sized(abi.export_outputs), ctypes.c_uint64()
+        keys, beside = call.output(out.keys, self._key.shape(room), self._key.dtype), None
         if self._KIND != abi.SET:
             field = out.values if self._KIND == abi.MAP else out.live
-            beside = call.output(field, self._value.shape(rows.value), self._value.dtype)
+            beside = call.output(field, self._value.shape(room), self._value.dtype)
         call.run(lib.table_export, self._handle, out, rows)
-        # Another thread may have erased keys in between.
         keys, beside = keys[: rows.value], None if beside is None else beside[: rows.value]
         return call.results(keys, beside)
 
