@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cudarc::driver::sys::{CUctx_st, CUresult, CUstreamCaptureMode};
 use hashaccel_core::{Error, ErrorKind, Result, error};
@@ -14,7 +15,7 @@ use crate::driver::{
     cuCtxPopCurrent_v2, cuCtxPushCurrent_v2, cuDevicePrimaryCtxRelease_v2,
     cuDevicePrimaryCtxRetain, cuThreadExchangeStreamCaptureMode,
 };
-use crate::error::{During, LOST};
+use crate::error::{During, LOST, is_fatal};
 
 /// One of the driver's handles.
 pub struct Raw<T>(pub *mut T);
@@ -40,6 +41,10 @@ pub struct Context {
     pub device: Device,
     /// Why the device failed. Not every such cause makes the driver fail its later calls.
     failure: Mutex<Option<Error>>,
+    /// Whether the driver itself has said that nothing runs any more.
+    is_lost: AtomicBool,
+    /// Whether there is work that nothing will wait for.
+    has_strays: AtomicBool,
 }
 
 impl Context {
@@ -48,14 +53,19 @@ impl Context {
         let mut raw = null_mut();
         // SAFETY: a `Device` comes from a started driver.
         unsafe { cuDevicePrimaryCtxRetain(&mut raw, device.raw) }.during("open the device")?;
-        Ok(Arc::new(Self { raw: Raw(raw), device, failure: Mutex::new(None) }))
+        let (failure, is_lost, has_strays) = Default::default();
+        Ok(Arc::new(Self { raw: Raw(raw), device, failure, is_lost, has_strays }))
     }
 
     /// Makes one driver call in this context. Once the device has failed, so does every call, with
     /// the first cause.
     pub fn call(&self, task: &str, call: impl FnOnce() -> CUresult) -> Result<()> {
         self.check()?;
-        self.within(call).during(task).map_err(|cause| match cause.kind() {
+        let code = self.within(call);
+        if is_fatal(code) {
+            self.is_lost.store(true, SeqCst);
+        }
+        code.during(task).map_err(|cause| match cause.kind() {
             ErrorKind::DeviceFailed => self.fail(cause),
             _ => cause,
         })
@@ -83,6 +93,17 @@ impl Context {
     /// whatever is not released would then last as long as the process.
     pub fn forget_failure(&self) {
         self.failure.lock().take();
+    }
+
+    /// Notes that some work may outlast the device.
+    pub fn lose_track(&self) {
+        self.has_strays.store(true, SeqCst);
+    }
+
+    /// Whether a device that has closed may still be running work. It then leaks the memory and the
+    /// kernels that this could use, which is the lesser harm.
+    pub fn may_be_busy(&self) -> bool {
+        self.has_strays.load(SeqCst) && !self.is_lost.load(SeqCst)
     }
 
     fn fail(&self, cause: Error) -> Error {

@@ -23,6 +23,19 @@ impl During for CUresult {
     }
 }
 
+/// Whether the driver says that its context is lost, so that nothing runs in it any more.
+pub fn is_fatal(code: CUresult) -> bool {
+    use CUresult::*;
+    [
+        CUDA_ERROR_ILLEGAL_ADDRESS,
+        CUDA_ERROR_ILLEGAL_INSTRUCTION,
+        CUDA_ERROR_MISALIGNED_ADDRESS,
+        CUDA_ERROR_LAUNCH_FAILED,
+        CUDA_ERROR_LAUNCH_TIMEOUT,
+    ]
+    .contains(&code)
+}
+
 /// Compares codes one by one, since a newer driver has some that the enum lacks.
 #[cold]
 fn failure(code: CUresult, task: &str) -> Error {
@@ -43,13 +56,6 @@ fn failure(code: CUresult, task: &str) -> Error {
     ];
     const MISUSE: [CUresult; 3] =
         [CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_CONTEXT];
-    const FATAL: [CUresult; 5] = [
-        CUDA_ERROR_ILLEGAL_ADDRESS,
-        CUDA_ERROR_ILLEGAL_INSTRUCTION,
-        CUDA_ERROR_MISALIGNED_ADDRESS,
-        CUDA_ERROR_LAUNCH_FAILED,
-        CUDA_ERROR_LAUNCH_TIMEOUT,
-    ];
     let of_captures = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED as u32
         ..=CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD as u32;
     let (kind, advice) = if code == CUDA_ERROR_OUT_OF_MEMORY {
@@ -73,7 +79,7 @@ fn failure(code: CUresult, task: &str) -> Error {
         (ErrorKind::Unsupported, "")
     } else if MISUSE.contains(&code) {
         (ErrorKind::Internal, "report it, and open the device again")
-    } else if FATAL.contains(&code) {
+    } else if is_fatal(code) {
         (
             ErrorKind::DeviceFailed,
             "the device and its memory are lost, so open it again in a new process",

@@ -95,7 +95,9 @@ impl Kernels {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // SAFETY: no work uses the module: it never ran, or its device has waited for all work.
-        self.context.release(|| unsafe { cuModuleUnload(self.raw.0) });
+        if !self.context.may_be_busy() {
+            // SAFETY: no work uses the module: it never ran, or its device has waited for all work.
+            self.context.release(|| unsafe { cuModuleUnload(self.raw.0) });
+        }
     }
 }

@@ -14,8 +14,9 @@ use crate::device::Device;
 use crate::driver::Driver;
 use crate::kernels::Kernels;
 use crate::memory::Memory;
+use crate::staging::Staging;
 use crate::stream::{Event, Stream};
-use crate::transfer::{Staging, spell_out};
+use crate::transfer::spell_out;
 
 /// One open device.
 pub struct Cuda {
@@ -40,7 +41,7 @@ impl Cuda {
             (Memory::new(&context, allocator)?, Arc::new(Stream::new(&context)?));
         memory.add_user(default_stream.clone());
         let kernels = Kernels::new(context.clone(), compiler);
-        Ok(Self { default_stream, memory, staging: Staging::default(), kernels, context })
+        Ok(Self { default_stream, memory, staging: Staging::new(&context)?, kernels, context })
     }
 
     fn adopt(&self, stream: Stream) -> Handle {

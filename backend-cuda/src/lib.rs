@@ -15,6 +15,7 @@ mod hopper;
 mod kernels;
 mod launcher;
 mod memory;
+mod staging;
 mod stream;
 mod transfer;
 

@@ -200,8 +200,10 @@ impl Memory {
         let followed = self.follow_all(&self.state.lock());
         let waited =
             followed.and_then(|()| self.allocations.wait()).and_then(|()| self.frees.wait());
-        // A context that still fails runs nothing. After any other failure, a leak is the lesser harm.
-        if waited.is_ok() || self.context.check().is_err() {
+        if waited.is_err() {
+            self.context.lose_track();
+        }
+        if !self.context.may_be_busy() {
             let State { sizes, retired, .. } = &mut *self.state.lock();
             for (address, bytes) in sizes.drain().chain(retired.drain(..)) {
                 // SAFETY: the allocation is alive, and no work is left.

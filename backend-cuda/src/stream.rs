@@ -94,7 +94,8 @@ impl Stream {
             self.context.work(task, || tail.hold_back(self.raw.0))?;
         }
         work()?;
-        tail.record(self)
+        // The stream may be gone by the time that the device closes, so unmarked work is never waited for.
+        tail.record(self).inspect_err(|_| self.context.lose_track())
     }
 
     /// Holds later work back until our work so far on `earlier` is done. It may move `relay`.

@@ -84,14 +84,12 @@ void require_inside(char* address, size_t bytes, bool on_host, const Context* co
 }
 
 // Queues work on device memory, which must be there when the work runs.
-int queue(Stream* stream, char* device, size_t bytes, std::function<void(Context*)> work,
-          bool is_download = false) {
+int queue(Stream* stream, char* device, size_t bytes, std::function<void(Context*)> work) {
   BEGIN(QUEUE);
   call.use(stream).push({[=, context = &call.context] {
     require_inside(device, bytes, false, context);
     work(context);
   }});
-  if (Queue& queue = *call.use(stream).queue; is_download) queue.last_download = queue.end();
   return SUCCESS;
 }
 
@@ -189,9 +187,9 @@ API cuMemcpyHtoDAsync_v2(char* device, char* host, size_t bytes, Stream* stream)
   });
 }
 
+// Any host memory is written as late as page-locked memory may be.
 API cuMemcpyDtoHAsync_v2(char* host, char* device, size_t bytes, Stream* stream) {
-  return queue(
-      stream, device, bytes, [=](Context*) { std::memcpy(host, device, bytes); }, true);
+  return queue(stream, device, bytes, [=](Context*) { std::memcpy(host, device, bytes); });
 }
 
 API cuMemsetD32Async(uint32_t* device, uint32_t value, size_t words, Stream* stream) {

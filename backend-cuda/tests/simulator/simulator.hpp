@@ -122,8 +122,6 @@ struct Queue {
   Context& context;
   uint64_t done = 0;
   std::deque<Work> pending = {};
-  // The end of its last copy to the host.
-  uint64_t last_download = 0;
 };
 
 struct Graph {

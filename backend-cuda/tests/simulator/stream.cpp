@@ -1,6 +1,5 @@
 // Streams and events.
 
-#include <algorithm>
 #include <map>
 
 #include "simulator.hpp"
@@ -31,13 +30,11 @@ void run_what_needs_no_waiter() {
   }
 }
 
-// A wait that fails has not waited. Only its copies to the host are done, since the real driver
-// makes those to pageable memory before it returns from them.
+// A wait that fails has not waited.
 int finish(Call& call, Event event) {
   require_no_capture();
   int result = call.failure(Step::WAIT);
-  if (result && event.queue) event.point = std::min(event.point, event.queue->last_download);
-  event.wait();
+  if (result == SUCCESS) event.wait();
   run_what_needs_no_waiter();
   return result;
 }

@@ -41,7 +41,9 @@ pub const TESTS: &[(&str, fn())] = named![
     opening_survives_each_failure,
     a_lost_context_says_so_and_spares_other_devices,
     work_that_is_neither_ordered_nor_finished_loses_the_device,
+    closing_frees_nothing_that_work_may_still_use,
     a_failed_read_writes_nothing_later,
+    a_long_read_needs_no_more_page_locked_memory,
     a_reserved_table_takes_a_wide_missing_value_with_no_allocation_or_wait,
 ];
 
@@ -134,6 +136,45 @@ fn work_that_is_neither_ordered_nor_finished_loses_the_device() {
     Trap::always(&[Point::Submission, Point::Wait]).around(|| drop(busy));
     fails(kept.to_vec(), ErrorKind::DeviceFailed, "lost, so open it again");
     assert_eq!(Buffer::from_slice(&own().unwrap(), &[3u32]).unwrap().to_vec(), Ok(vec![3]));
+}
+
+/// The simulator ends the process if work runs without its memory, its staging or its kernel.
+fn closing_frees_nothing_that_work_may_still_use() {
+    close();
+    let (other, refusals) = (own().unwrap(), &[Point::Submission, Point::Wait]);
+    let mut last = Buffer::<u32>::zeros(&other, 1).unwrap();
+
+    // The driver refuses to order or finish anything while the device closes.
+    let device = own().unwrap();
+    let mut set =
+        Set::<u32>::with_options(&device, TableOptions::new().capacity(9).fixed()).unwrap();
+    let batch = Buffer::from_slice(&device, &[1, 2]).unwrap();
+    set.insert_with(&batch, Insert::new()).unwrap();
+    Trap::always(refusals).around(|| drop((set, batch, device)));
+    allocations();
+
+    // It takes work on the caller's stream, and then refuses to mark or finish that.
+    let device = own().unwrap();
+    // SAFETY: that stream always exists, and is never captured.
+    let stream = unsafe { Stream::from_cuda(&device, PER_THREAD) }.unwrap();
+    let mut buffer = Buffer::<u32>::zeros(&stream, 1).unwrap();
+    let (written, _) = Trap { skip: 3, ..Trap::always(refusals) }.around(|| buffer.write(0, &[1]));
+    fails(written, ErrorKind::DeviceFailed, "neither order nor finish");
+    drop((buffer, stream, device));
+    allocations();
+
+    // Only the loss of the context takes back what they leaked.
+    Trap::always(&[Point::Loss]).around(|| last.write(0, &[1])).0.unwrap_err();
+}
+
+fn a_long_read_needs_no_more_page_locked_memory() {
+    let numbers = Vec::from_iter(0..1_200_001u32);
+    let buffer = Buffer::from_slice(&(BENCH.open)().unwrap(), &numbers).unwrap();
+    // With one short buffer, then a long one, and then two.
+    for skip in [0, 1, 1] {
+        let (read, _) = Trap { skip, ..Trap::always(&[Point::Staging]) }.around(|| buffer.to_vec());
+        assert!(read.unwrap() == numbers);
+    }
 }
 
 fn a_failed_read_writes_nothing_later() {
