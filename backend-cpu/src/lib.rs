@@ -94,7 +94,7 @@ impl Backend for Cpu {
                 }
                 Op::DestroyStream(op) => drop(Box::from_raw(op.stream as *mut Self)),
                 Op::CapScratch(_) | Op::ScratchStatus(_) | Op::CountScratch(_) => {
-                    cpu.spare.meter.submit(op, || cpu.spare.release())?;
+                    cpu.spare.submit(op)?;
                 }
                 Op::Upload(op) => copy(op.host, op.device, op.bytes),
                 Op::Download(op) => copy(op.device, op.host, op.bytes),

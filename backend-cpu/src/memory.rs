@@ -44,6 +44,18 @@ impl Memory {
         self
     }
 
+    /// Replaces its bytes with so many zeros. A failure leaves it as it was. For scratch, `release`
+    /// is as in [`Charge::resize`].
+    pub fn resize(&mut self, bytes: u64, release: impl FnOnce()) -> Result<()> {
+        let mut new = match &mut self.charge {
+            Some(charge) => charge.resize(bytes, release, || Self::zeroed(bytes))?,
+            None => Self::zeroed(bytes)?,
+        };
+        new.charge = self.charge.take();
+        *self = new;
+        Ok(())
+    }
+
     pub fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashaccel_core::Result;
 use hashaccel_core::meter::{Charge, Meter};
+use hashaccel_core::op::Op;
 use parking_lot::Mutex;
 
 use crate::memory::Memory;
@@ -55,10 +56,55 @@ impl Spare {
     /// The same for a table's call, which can use what is reserved.
     pub fn allows_shares(&self, wanted: Shares) -> bool {
         let Shares { stages, sorted, undo } = self.reserved();
-        // More than the reserved `undo` is allocated beside it.
-        let beside = if wanted.undo > undo { wanted.undo } else { 0 };
         let more = wanted.stages.saturating_sub(stages) + wanted.sorted.saturating_sub(sorted);
-        self.allows(more.saturating_add(beside))
+        self.allows(more.saturating_add(wanted.undo.saturating_sub(undo)))
+    }
+
+    /// Has one of its places hold at least this much. A failure leaves what it held.
+    pub fn hold(&self, place: &mut Option<Memory>, bytes: usize) -> Result<()> {
+        match place {
+            Some(memory) => self.enlarge(memory, bytes),
+            None if bytes == 0 => Ok(()),
+            None => self.memory(bytes as u64).map(|memory| *place = Some(memory)),
+        }
+    }
+
+    /// The same for `undo`. What a batch is using is left to that batch.
+    pub fn hold_undo(&self, bytes: usize) -> Result<()> {
+        let mut undo = self.undo.lock();
+        if undo.as_ref().map_or(0, |memory| memory.len()) < bytes {
+            match undo.as_mut().and_then(Arc::get_mut) {
+                Some(idle) => self.enlarge(idle, bytes)?,
+                None => *undo = Some(self.memory(bytes as u64)?.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// At least this much for taking back one batch: the stream's own, if it has any that is idle.
+    pub fn lend_undo(&self, bytes: usize) -> Result<Arc<Memory>> {
+        if let Some(shared) = &mut *self.undo.lock()
+            && let Some(idle) = Arc::get_mut(shared)
+        {
+            return self.enlarge(idle, bytes).map(|()| shared.clone());
+        }
+        self.memory(bytes as u64).map(Arc::new)
+    }
+
+    /// The bytes that [`lend_undo`](Self::lend_undo) could give now without allocating.
+    pub fn idle_undo_bytes(&self) -> usize {
+        self.undo.lock().as_mut().and_then(Arc::get_mut).map_or(0, |idle| idle.len())
+    }
+
+    fn enlarge(&self, memory: &mut Memory, bytes: usize) -> Result<()> {
+        if memory.len() < bytes { memory.resize(bytes as u64, || self.release()) } else { Ok(()) }
+    }
+
+    /// Runs one of the operations on scratch.
+    pub fn submit(&self, op: Op<'_>) -> Result<()> {
+        let (sets_cap, mut trimmed) = (matches!(op, Op::CapScratch(_)), Ok(()));
+        self.meter.submit(op, || trimmed = self.trim())?;
+        if sets_cap { trimmed } else { Ok(()) }
     }
 
     /// Notes that this much, which the stream holds, is reserved.
@@ -73,21 +119,66 @@ impl Spare {
         Shares { stages, sorted, undo }
     }
 
-    /// Frees all that is not reserved, and that no call is using.
+    /// Makes room for more scratch. What it fails to free still counts, so the cap then refuses that.
     pub fn release(&self) {
+        let _ = self.trim();
+    }
+
+    /// Frees all that is not reserved, and that no call is using. A block that has outgrown its
+    /// reservation stays if the smaller one cannot be had.
+    fn trim(&self) -> Result<()> {
         if !self.allows(0) {
             self.reserved.iter().for_each(|bytes| bytes.store(0, Relaxed));
         }
         let Shares { stages, sorted, undo } = self.reserved();
-        self.undo.lock().take_if(|memory| undo == 0 && Arc::strong_count(memory) == 1);
         self.blocks.lock().clear();
+        let shrink = |idle: Option<&mut Memory>, reserved: usize| match idle {
+            Some(memory) if memory.len() > reserved => memory.resize(reserved as u64, || ()),
+            _ => Ok(()),
+        };
+        let mut trimmed = Ok(());
         for (place, reserved) in [(&self.stages, stages), (&self.sorted, sorted)] {
-            if let Some(mut idle) = place.try_lock()
-                && idle.as_ref().is_some_and(|memory| memory.len() > reserved)
-            {
-                *idle = None;
-                *idle = (reserved > 0).then(|| self.memory(reserved as u64).ok()).flatten();
+            if let Some(mut idle) = place.try_lock() {
+                idle.take_if(|_| reserved == 0);
+                trimmed = trimmed.and(shrink(idle.as_mut(), reserved));
             }
         }
+        if let Some(mut shared) = self.undo.try_lock() {
+            shared.take_if(|memory| undo == 0 && Arc::strong_count(memory) == 1);
+            trimmed = trimmed.and(shrink(shared.as_mut().and_then(Arc::get_mut), undo));
+        }
+        trimmed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hashaccel_core::ErrorKind;
+    use hashaccel_core::op::CapScratch;
+
+    use super::*;
+    use crate::memory::LARGEST;
+
+    #[test]
+    fn no_failed_allocation_loses_what_is_reserved() {
+        let spare = Spare::default();
+        let hold = |bytes| [spare.hold(&mut spare.sorted.lock(), bytes), spare.hold_undo(bytes)];
+        let cap = |cap| spare.submit(Op::CapScratch(&mut CapScratch { cap, ..Default::default() }));
+        let held = || {
+            let bytes =
+                [spare.sorted.lock().as_ref().map_or(0, Memory::len), spare.idle_undo_bytes()];
+            (bytes, spare.meter.allowance() - spare.meter.room())
+        };
+        assert_eq!(hold(1000), [Ok(()), Ok(())]);
+        spare.keep(Shares { stages: 0, sorted: 1000, undo: 1000 });
+        assert_eq!(hold(3000), [Ok(()), Ok(())]);
+
+        LARGEST.set(0);
+        assert!(hold(4000).iter().all(Result::is_err) && spare.lend_undo(4000).is_err());
+        spare.release();
+        assert_eq!(held(), ([3000; 2], 6000));
+        assert_eq!(cap(2500).map_err(|error| error.kind()), Err(ErrorKind::OutOfMemory));
+        LARGEST.set(u64::MAX);
+        assert_eq!((cap(2500), held()), (Ok(()), ([1000; 2], 2000)));
     }
 }

@@ -11,6 +11,7 @@ use crate::{Outcome, Stop, list_cases, require, same_rows};
 list_cases!("scratch":
     quick [
         a_cap_changes_no_answer_of_a_table,
+        a_cap_changes_no_row_of_an_export,
         a_float_sum_has_the_same_bits_or_is_refused,
         a_cap_changes_no_bit_of_attention,
         a_call_past_the_cap_names_it_and_changes_nothing,
@@ -69,6 +70,20 @@ fn a_cap_changes_no_answer_of_a_table(device: &Device) -> Outcome {
         peak_within_cap(&stream).map(|_| answers)
     };
     same_rows("an answer", &run(Some(40_000))?, &run(None)?)
+}
+
+fn a_cap_changes_no_row_of_an_export(device: &Device) -> Outcome {
+    let (stream, keys) = (capped(device, None)?, numbers(6, 9000, u32::MAX));
+    let (mut set, mut map) = (Set::<u32>::new(&stream)?, Map::<u32, [u32; 3]>::new(&stream)?);
+    set.insert(&keys)?;
+    map.insert(&keys, &Vec::from_iter(keys.iter().map(|&key| [key, 1, !key])))?;
+    let (members, items) = (set.keys()?, map.items()?);
+    stream.set_scratch_cap(Some(256))?;
+    same_rows("a member", &set.keys()?, &members)?;
+    let (keys, values) = map.items()?;
+    same_rows("a key", &keys, &items.0)?;
+    same_rows("a value", &values, &items.1)?;
+    peak_within_cap(&stream).map(drop)
 }
 
 fn a_float_sum_has_the_same_bits_or_is_refused(device: &Device) -> Outcome {

@@ -106,6 +106,22 @@ impl Meter {
     }
 }
 
+impl Charge {
+    /// Counts `bytes` in place of its own, once `allocate` has made their memory. So the cap needs
+    /// room only for the difference, and a failure changes nothing. `release` is as in [`Meter::charge`].
+    pub fn resize<T>(
+        &mut self,
+        bytes: u64,
+        release: impl FnOnce(),
+        allocate: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut returned = self.meter.charge(bytes.saturating_sub(self.bytes), release)?;
+        let made = allocate()?;
+        (returned.bytes, self.bytes) = (self.bytes.saturating_sub(bytes), bytes);
+        Ok(made)
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.meter.held.fetch_sub(self.bytes, Relaxed);

@@ -84,7 +84,7 @@ impl Device {
     ) -> Result<Arc<Memory>> {
         let bytes = bytes.max(1).next_multiple_of(16);
         let address = self.allocate_raw(bytes)?;
-        Ok(Arc::new(Memory { address, bytes, device: self.clone(), _charge: charge }))
+        Ok(Arc::new(Memory { address, bytes, device: self.clone(), charge }))
     }
 
     /// As [`Launcher::allocate`], within the device's sizes.
@@ -128,13 +128,26 @@ pub struct Memory {
     pub address: Address,
     pub bytes: u64,
     device: Arc<Device>,
-    _charge: Option<Charge>,
+    charge: Option<Charge>,
 }
 
 impl Memory {
     /// Whether recorded work may use it at any time, unseen by the host.
     pub fn is_recorded(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1
+    }
+
+    /// Moves to a new allocation of `bytes`, a multiple of 16, with any contents. A failure leaves it
+    /// as it was.
+    pub fn resize(&mut self, bytes: u64) -> Result<()> {
+        let allocate = || self.device.allocate_raw(bytes);
+        let address = match &mut self.charge {
+            Some(charge) => charge.resize(bytes, || (), allocate)?,
+            None => allocate()?,
+        };
+        let device = self.device.clone();
+        *self = Self { address, bytes, device, charge: self.charge.take() };
+        Ok(())
     }
 
     pub fn zero(&self, stream: &Stream) -> Result<()> {

@@ -13,6 +13,9 @@ pub struct Sizes {
     pub chunk_rows: u32,
     /// Under a watchdog, the most slots that a thread bids for in one launch.
     pub slot_bids: u32,
+    /// Under a watchdog, the most workgroups times rounds of a launch that tries buckets. Unlike
+    /// `groups`, it owes nothing to the driver's limit on a grid.
+    pub slot_work: u32,
     /// The most pairs that one launch of a plan's build may test, but for rows of over 2¹⁸ keys.
     pub plan_pairs: u64,
     /// The most workgroups of attention that keep their sums in scratch at once.
@@ -50,6 +53,7 @@ impl Sizes {
         groups: 23,
         chunk_rows: 4001,
         slot_bids: 1 << 11,
+        slot_work: 23,
         plan_pairs: 1 << 23,
         attention_groups: 29,
         spread_groups: 12,
@@ -80,6 +84,7 @@ impl Sizes {
                 Speed::Integrated => 1 << 13,
                 Speed::Discrete | Speed::Large => 1 << 16,
             },
+            slot_work: groups,
             plan_pairs,
             attention_groups,
             spread_groups,

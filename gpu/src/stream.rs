@@ -76,19 +76,24 @@ impl Stream {
         if let Op::ScratchStatus(_) = op {
             return self.meter.submit(op, || ());
         }
-        // Held throughout, so that no other call takes the room of reserved scratch that is being moved.
+        // Held throughout, so that no pass finds its room taken once it has asked how much there is.
         let mut scratch = self.scratch.lock();
-        self.meter.submit(op, || self.trim(&mut scratch))
+        // What cannot be freed still counts, so the cap refuses whatever needed its room.
+        let (sets_cap, mut trimmed) = (matches!(op, Op::CapScratch(_)), Ok(()));
+        self.meter.submit(op, || trimmed = self.trim(&mut scratch))?;
+        if sets_cap { trimmed } else { Ok(()) }
     }
 
-    /// Frees the scratch that is neither reserved nor recorded.
-    fn trim(&self, Scratch { passes, reserved, .. }: &mut Scratch) {
+    /// Frees the scratch that is neither reserved nor recorded. A block that has outgrown its
+    /// reservation stays if the smaller one cannot be had.
+    fn trim(&self, Scratch { passes, reserved, .. }: &mut Scratch) -> Result<()> {
         if *reserved > self.meter.allowance() {
             *reserved = 0;
         }
-        if passes.as_ref().is_some_and(|memory| memory.bytes > *reserved && !memory.is_recorded()) {
-            *passes = None;
-            *passes = (*reserved > 0).then(|| self.allocate(*reserved).ok()).flatten();
+        passes.take_if(|memory| *reserved == 0 && !memory.is_recorded());
+        match passes.as_mut().and_then(Arc::get_mut) {
+            Some(idle) if idle.bytes > *reserved => idle.resize(*reserved),
+            _ => Ok(()),
         }
     }
 
@@ -104,6 +109,7 @@ impl Stream {
             stream: self,
             is_recording: self.is_recording()?,
             scratch: self.scratch.lock(),
+            has_scratch: false,
         })
     }
 
@@ -174,6 +180,8 @@ pub struct Passes<'a> {
     /// Whether the passes are only noted, to run later and any number of times.
     pub is_recording: bool,
     scratch: MutexGuard<'a, Scratch>,
+    /// Whether the operation has been given scratch, on which it may now count.
+    has_scratch: bool,
 }
 
 impl Deref for Passes<'_> {
@@ -186,22 +194,29 @@ impl Deref for Passes<'_> {
 
 impl Passes<'_> {
     /// The stream's scratch, with at least `bytes` and any contents. Earlier results are void.
+    /// After a failure it still has what is reserved, and what the operation got before.
     pub fn scratch(&mut self, bytes: u64) -> Result<Address> {
         let (bytes, room) = (bytes.max(1).next_multiple_of(16), self.scratch_room());
         if bytes > room {
             return Err(self.meter.refusal(bytes, self.idle_bytes()));
         }
-        // What is too small goes first, so that the two need not fit together.
-        let held = self.scratch.passes.take();
-        let held_bytes = held.as_ref().map(|memory| memory.bytes);
-        let held = held.filter(|memory| memory.bytes >= bytes);
-        let memory = held.map_or_else(|| self.allocate(scratch_size(bytes).min(room)), Ok);
-        // It may have been reserved for other calls, so a failure takes it back.
-        let memory = memory.inspect_err(|_| {
-            self.scratch.passes = held_bytes.and_then(|held| self.allocate(held).ok());
-        })?;
-        self.keep(&memory);
-        Ok(self.scratch.passes.insert(memory).address)
+        if self.scratch.passes.as_ref().is_none_or(|memory| memory.bytes < bytes) {
+            self.enlarge_scratch(scratch_size(bytes).min(room))?;
+        }
+        self.has_scratch = true;
+        self.scratch.passes.iter().for_each(|memory| self.keep(memory));
+        Ok(self.scratch.passes.as_ref().map_or(0, |memory| memory.address))
+    }
+
+    fn enlarge_scratch(&mut self, bytes: u64) -> Result<()> {
+        // What nothing counts on goes first, so that the device need not have room for both.
+        if !self.has_scratch {
+            self.stream.trim(&mut self.scratch)?;
+        }
+        match self.scratch.passes.as_mut().and_then(Arc::get_mut) {
+            Some(idle) => idle.resize(bytes),
+            None => self.allocate(bytes).map(|memory| self.scratch.passes = Some(memory)),
+        }
     }
 
     /// Has the stream hold at least this much scratch from now on.
@@ -266,11 +281,11 @@ impl Passes<'_> {
         arguments: &[u8],
     ) -> Result<()> {
         let Stream { device, handle, .. } = &**self.stream;
-        let (name, groups) = (variant.kernel().name, grid.groups);
-        let groups = u32::try_from(groups).map_err(|_| {
-            error!(Unsupported, "{name} needs {groups} workgroups; the limit is 2^32 - 1")
+        let (name, end) = (variant.kernel().name, grid.first_group + grid.groups);
+        let end = u32::try_from(end).map_err(|_| {
+            error!(Unsupported, "{name} needs {end} workgroups; the limit is 2^32 - 1")
         })?;
-        if groups == 0 {
+        if grid.groups == 0 {
             return Ok(());
         }
         let room = self.room_for_arguments(arguments.len())?;
@@ -284,10 +299,10 @@ impl Passes<'_> {
         parameter[HEADER..].copy_from_slice(arguments);
         let most = grid.launch_groups.min(device.sizes.groups);
         for pass in 0..grid.passes.into() {
-            for first_group in (0..groups).step_by(most as usize) {
+            for first_group in (grid.first_group as u32..end).step_by(most as usize) {
                 let header = Header { first_group, rounds: 2, alarm: device.alarm, pass };
                 parameter[..HEADER].copy_from_slice(bytes_of(&header));
-                let count = (groups - first_group).min(most);
+                let count = (end - first_group).min(most);
                 // SAFETY: the caller's promise.
                 unsafe { device.launcher.launch(*handle, variant, count, parameter)? };
             }
@@ -310,6 +325,8 @@ impl Passes<'_> {
 /// Launches that share their arguments.
 #[derive(Clone, Copy)]
 pub struct Grid {
+    /// The number of the first workgroup.
+    pub first_group: u64,
     pub groups: u64,
     /// The most workgroups of one launch, if that is under the device's usual number.
     pub launch_groups: u32,
@@ -319,7 +336,7 @@ pub struct Grid {
 
 impl Grid {
     pub fn of(groups: u64) -> Self {
-        Self { groups, launch_groups: u32::MAX, passes: 1 }
+        Self { first_group: 0, groups, launch_groups: u32::MAX, passes: 1 }
     }
 }
 

@@ -27,11 +27,11 @@ use crate::plans::{
 };
 use crate::rig::{Rig, SEEN};
 use crate::rows::{
-    idle_rounds_take_few_launches,
+    a_lone_row_learns_early_that_every_bucket_is_full, idle_rounds_take_few_launches,
     pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
-    slots_never_wait_without_a_watchdog,
+    slots_do_not_wait_within_the_stated_bounds, slots_never_wait_without_a_watchdog,
     slots_wait_under_a_watchdog_only_if_the_worst_case_is_too_long_to_queue,
-    the_hardest_window_stays_within_a_drivers_loops,
+    the_hardest_window_stays_within_a_drivers_loops, the_passes_refuse_to_group_2_to_the_32_rows,
 };
 
 fn main() -> ExitCode {
@@ -42,6 +42,9 @@ fn main() -> ExitCode {
     }
     let mut trials = trials![
         a_kernel_that_fails_to_load_leaves_the_plan_alone,
+        a_lone_row_learns_early_that_every_bucket_is_full,
+        slots_do_not_wait_within_the_stated_bounds,
+        the_passes_refuse_to_group_2_to_the_32_rows,
         idle_rounds_take_few_launches,
         pairs_are_counted_past_32_bits_and_through_every_level_of_the_scan,
         slots_never_wait_without_a_watchdog,

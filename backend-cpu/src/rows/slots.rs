@@ -3,13 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use hashaccel_core::meter::Charge;
 use hashaccel_core::op::{ReserveSlots, fault};
 use hashaccel_core::{Result, error};
 
 use super::{input, output, prefetch};
 use crate::Cpu;
-use crate::scratch::Spare;
 use crate::table::rows::Column;
 
 /// The rounds in which each row moves by itself. At any ordinary load they place every row.
@@ -18,8 +16,14 @@ const PLAIN_ROUNDS: u32 = 32;
 /// How many rows ahead a bucket starts to load.
 const AHEAD: usize = 16;
 
-/// A row that has no slot yet. These sort into convoys.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+/// A search for a free slot looks at up to this many buckets for each that rows try.
+const SEARCH_PACE: usize = 4;
+
+/// Convoys search once in this many rounds.
+const SEARCH_ROUNDS: u32 = 32;
+
+/// A row that has no slot yet.
+#[derive(Clone, Copy)]
 struct Waiting {
     start: u32,
     step: u32,
@@ -33,6 +37,25 @@ struct Convoy {
     step: u32,
     next: u32,
     end: u32,
+    /// The buckets of its cycle that lie before this one are full.
+    searched: u32,
+}
+
+/// The buckets that equal `first` modulo `modulus`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cycle {
+    modulus: u32,
+    first: u32,
+}
+
+impl Cycle {
+    const ALL: Self = Self { modulus: 1, first: 0 };
+
+    /// A step whose lowest set bit is `m` visits all the buckets that equal its start modulo `m`.
+    fn of(start: u32, step: u32) -> Self {
+        let modulus = step & step.wrapping_neg();
+        Self { modulus, first: start & modulus.wrapping_sub(1) }
+    }
 }
 
 pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
@@ -43,11 +66,7 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     let (mut waiting, convoys, heads) = (room_for(rows)?, room_for(rows)?, room_for(rows)?);
     // SAFETY: the caller's promise.
     let (mut buckets, starts, steps) = unsafe {
-        (
-            Buckets::new(&cpu.spare, op),
-            input::<u32>(op.start, 0..rows),
-            input::<u32>(op.step, 0..rows),
-        )
+        (Buckets::new(op), input::<u32>(op.start, 0..rows), input::<u32>(op.step, 0..rows))
     };
     let (active, mut faults) = (Column::new(op.active, op.active_bytes.into()), 0);
     for (row, (&start, &step)) in (0..).zip(starts.iter().zip(steps)) {
@@ -68,10 +87,12 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe { crate::raise(op.faults, faults) };
 
+    let mut searched = Cycle::ALL.first;
     for round in 1..op.max_probes.min(PLAIN_ROUNDS) {
-        if let Some(cycles) = buckets.survey_if_due(waiting.len()) {
-            waiting.retain(|row| cycles.has(row.start, row.step));
-        }
+        let Some(bucket) = buckets.search(Cycle::ALL, searched, waiting.len()) else {
+            return Ok(());
+        };
+        searched = bucket;
         plain_round(&mut buckets, &mut waiting, round);
     }
     if op.max_probes > PLAIN_ROUNDS {
@@ -113,18 +134,21 @@ fn convoy_rounds(
     mut heads: BinaryHeap<Reverse<(u32, u32)>>,
     max_probes: u32,
 ) {
-    waiting.sort_unstable();
+    // No step is zero any more, since such a row was back at its start after one round.
+    waiting.sort_unstable_by_key(|&Waiting { start, step, row }| {
+        (Cycle::of(start, step), start, step, row)
+    });
     let mut next = 0;
     for rows in waiting.chunk_by(|a, b| (a.start, a.step) == (b.start, b.step)) {
-        let end = next + rows.len() as u32;
-        convoys.push(Convoy { start: rows[0].start, step: rows[0].step, next, end });
+        let (Waiting { start, step, .. }, end) = (rows[0], next + rows.len() as u32);
+        convoys.push(Convoy { start, step, next, end, searched: Cycle::of(start, step).first });
         next = end;
     }
     for round in PLAIN_ROUNDS..max_probes {
-        if let Some(cycles) = buckets.survey_if_due(convoys.len()) {
-            convoys.retain(|convoy| cycles.has(convoy.start, convoy.step));
+        if round.is_multiple_of(SEARCH_ROUNDS) {
+            stop_on_full_cycles(buckets, &mut convoys);
         }
-        convoys.retain(|&Convoy { start, step, next, end }| {
+        convoys.retain(|&Convoy { start, step, next, end, .. }| {
             next < end && buckets.probe(start, step, round) != start
         });
         if convoys.is_empty() {
@@ -147,6 +171,19 @@ fn convoy_rounds(
     }
 }
 
+/// The convoys of a cycle are adjacent, and share one search of it. So between them they try fewer
+/// buckets than it has before they learn that it is full.
+fn stop_on_full_cycles(buckets: &Buckets<'_>, convoys: &mut [Convoy]) {
+    let cycle = |convoy: &Convoy| Cycle::of(convoy.start, convoy.step);
+    for sharers in convoys.chunk_by_mut(|a, b| cycle(a) == cycle(b)) {
+        let probes = sharers.len() * SEARCH_ROUNDS as usize;
+        match buckets.search(cycle(&sharers[0]), sharers[0].searched, probes) {
+            Some(bucket) => sharers.iter_mut().for_each(|convoy| convoy.searched = bucket),
+            None => sharers.iter_mut().for_each(|convoy| convoy.next = convoy.end),
+        }
+    }
+}
+
 /// The caller's buckets, and the outputs that say who has their slots.
 struct Buckets<'a> {
     fill: &'a mut [u32],
@@ -155,13 +192,10 @@ struct Buckets<'a> {
     size: u32,
     rows: usize,
     outputs: [Column; 3],
-    /// The buckets that rows have tried since the last survey, other than their first.
-    probes: usize,
-    spare: &'a Spare,
 }
 
-impl<'a> Buckets<'a> {
-    unsafe fn new(spare: &'a Spare, op: &ReserveSlots) -> Self {
+impl Buckets<'_> {
+    unsafe fn new(op: &ReserveSlots) -> Self {
         let words = |array| {
             // SAFETY: the caller's promise.
             if array == 0 { &mut [][..] } else { unsafe { output(array, 0..op.buckets as usize) } }
@@ -173,19 +207,15 @@ impl<'a> Buckets<'a> {
             size: op.bucket_size,
             rows: op.rows as usize,
             outputs: [Column::new(op.bucket, 4), Column::new(op.slot, 4), placed],
-            probes: 0,
-            spare,
         }
     }
 
-    /// Counts a round's probes. Looking at every bucket is put off until they have cost more.
-    fn survey_if_due(&mut self, probes: usize) -> Option<OpenCycles> {
-        self.probes += probes;
-        if self.probes <= self.fill.len() / 4 {
-            return None;
-        }
-        self.probes = 0;
-        OpenCycles::of(self)
+    /// Goes on along a cycle from one of its buckets, for as long as `probes` pay for, and stops at a
+    /// free slot. `None` if it passes the last. Full buckets stay full, so no search starts over.
+    fn search(&self, cycle: Cycle, from: u32, probes: usize) -> Option<u32> {
+        let buckets = (from..self.fill.len() as u32).step_by(cycle.modulus as usize);
+        let stops = |&(seen, bucket): &_| seen == SEARCH_PACE * probes || self.is_open(bucket);
+        buckets.enumerate().find(stops).map(|(_, bucket)| bucket)
     }
 
     #[inline(always)]
@@ -228,38 +258,5 @@ impl<'a> Buckets<'a> {
             // SAFETY: each output that is wanted has this row.
             unsafe { output.report(row as usize, value.into()) };
         }
-    }
-}
-
-/// Which cycles of buckets have a free slot.
-///
-/// A step whose lowest set bit is `m` visits all the buckets that equal its start modulo `m`. Their
-/// flag is number `m + start % m`, so the flags form a tree in which each has two halves below it.
-struct OpenCycles {
-    flags: Vec<bool>,
-    _charge: Charge,
-}
-
-impl OpenCycles {
-    /// Without the memory for it, rows still stop at the end of their cycles.
-    fn of(buckets: &Buckets<'_>) -> Option<Self> {
-        let count = buckets.fill.len();
-        let _charge = buckets.spare.charge(count as u64).ok()?;
-        let mut open = room_for(count).ok()?;
-        let (low, high) = buckets.fill.split_at(count / 2);
-        open.resize(count / 2, false);
-        open.extend(low.iter().zip(high).map(|(low, high)| *low.min(high) < buckets.size));
-        for modulus in (0..count.ilog2().saturating_sub(1)).rev().map(|bit| 1 << bit) {
-            for flag in modulus..2 * modulus {
-                open[flag] = open[flag + modulus] | open[flag + 2 * modulus];
-            }
-        }
-        Some(Self { flags: open, _charge })
-    }
-
-    /// `step` is under the number of buckets. With a step of zero, a row has nowhere to go.
-    fn has(&self, start: u32, step: u32) -> bool {
-        let modulus = step & step.wrapping_neg();
-        step != 0 && self.flags[(modulus + start % modulus) as usize]
     }
 }

@@ -119,10 +119,8 @@ impl Table {
             if op.bytes > cpu.spare.meter.room() {
                 cpu.spare.release();
             }
-            if cpu.spare.undo.lock().as_ref().map_or(0, |memory| memory.len()) < undo {
-                let memory = cpu.spare.memory(undo as u64)?;
-                *cpu.spare.undo.lock() = Some(memory.into());
-            }
+            cpu.spare.hold_undo(undo)?;
+            cpu.spare.hold(&mut cpu.spare.sorted.lock(), cells)?;
             Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
             sorted::reserve(cpu, self, rows, cells)?;
             cpu.spare.keep(Shares { stages, sorted: cells, undo });

@@ -71,14 +71,10 @@ impl Undo {
         }
         let (reduces, bytes) = (batch.reduction.is_some(), table.store.memory.len());
         let copies = prefers_copy(table, rows, reduces) && (reduces || !batch.new.is_some());
-        let idle = |memory: &&Arc<Memory>| Arc::strong_count(memory) == 1;
-        let mut memory = cpu.spare.undo.lock().as_ref().filter(idle).cloned();
-        let reserved = memory.as_ref().map_or(0, |memory| memory.len());
-        let fits = |bytes| reserved >= bytes;
+        let (idle, mut memory) = (cpu.spare.idle_undo_bytes(), None);
+        let fits = |bytes| idle >= bytes;
         let mut scratch = |bytes: usize| -> Result<usize> {
-            let held = memory.take().filter(|held| held.len() >= bytes);
-            let held = held.map_or_else(|| cpu.spare.memory(bytes as u64).map(Arc::new), Ok)?;
-            Ok(memory.insert(held).as_ptr() as usize)
+            Ok(memory.insert(cpu.spare.lend_undo(bytes)?).as_ptr() as usize)
         };
         let way = if copies
             && (fits(bytes) || !fits(rows))

@@ -44,13 +44,16 @@ const STAGED: Bench = Bench { name: "staged", open: || on("staged/threads=1"), .
 const SORTED: Bench = Bench { name: "sorted", open: || on("cpu/threads=1/sort=always"), ..CPU };
 /// Enough rows to wake the threads.
 const THREADS: Bench = Bench { name: "threads", open: || on("cpu/threads=3"), rows: 72_000, ..CPU };
+/// Enough rows for blocks of 2 MiB, which the CPU maps.
+const MAPPED: Bench = Bench { name: "mapped", rows: 250_000, ..THREADS };
 
 /// Each failure, where it is tried, and in how many turns of each operation unless all are asked for.
-const PLAN: [(Failure, Bench, usize); 20] = [
+const PLAN: [(Failure, Bench, usize); 21] = [
     (Failure::Shortage, CPU, ALL),
     (Failure::Shortage, STAGED, ALL),
     (Failure::Shortage, SORTED, 2),
     (Failure::Shortage, THREADS, 2),
+    (Failure::RefusedMapping, MAPPED, 2),
     (Failure::Shortage, vulkan::BENCH, 2),
     (Failure::RefusedSubmission, vulkan::BENCH, 2),
     (Failure::FailedWait, vulkan::BENCH, 0),

@@ -1,8 +1,9 @@
-//! The places where a failure can be injected, and the allocator that is one of them.
+//! The places where a failure can be injected, and the two of them that are the host's memory.
 //!
 //! The trap is the whole process's, so that it catches a backend's threads too. Tests run one at a time.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 /// A smaller allocation on the host is not sized by input. It is never refused, since Rust aborts then.
@@ -12,6 +13,8 @@ const LARGE: usize = 4096;
 pub enum Point {
     /// A large allocation on the host.
     Host,
+    /// One so large that the CPU backend maps it.
+    Mapping,
     /// An allocation on the device.
     Memory,
     /// A buffer to copy through.
@@ -121,4 +124,23 @@ unsafe impl GlobalAlloc for Trapped {
         // SAFETY: the caller's promise.
         unsafe { System.dealloc(start, layout) }
     }
+}
+
+/// Takes the place of the C library's, for this program and the CPU backend that is linked into it.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn mmap(
+    at: *mut c_void,
+    bytes: usize,
+    access: i32,
+    kind: i32,
+    file: i32,
+    offset: i64,
+) -> *mut c_void {
+    if bytes >= 2 << 20 && Point::Mapping.fails() {
+        return libc::MAP_FAILED;
+    }
+    let [access, kind, file] = [access, kind, file].map(i64::from);
+    // SAFETY: the caller's promise.
+    unsafe { libc::syscall(libc::SYS_mmap, at, bytes, access, kind, file, offset) as *mut c_void }
 }

@@ -28,6 +28,7 @@ pub struct Bench {
 pub enum Failure {
     /// Nothing changes.
     Shortage,
+    RefusedMapping,
     /// Part of a batch may be applied, and the device goes on.
     RefusedSubmission,
     FailedWait,
@@ -42,6 +43,7 @@ impl Failure {
         use Point::{Block, Handle, Host, Kernel, Memory, Staging};
         match self {
             Self::Shortage => &[Host, Memory, Staging, Block, Kernel, Handle],
+            Self::RefusedMapping => &[Point::Mapping],
             Self::RefusedSubmission => &[Point::Submission],
             Self::FailedWait => &[Point::Wait],
             Self::Loss => &[Point::Loss],
@@ -54,7 +56,7 @@ impl Failure {
     /// twice. Submissions and waits are many and much alike, so they take the two in turn.
     fn spells(self, step: u64) -> &'static [u64] {
         match self {
-            Self::Shortage => &[1, u64::MAX],
+            Self::Shortage | Self::RefusedMapping => &[1, u64::MAX],
             Self::RefusedSubmission | Self::FailedWait => {
                 if step.is_multiple_of(2) {
                     &[2]
@@ -161,7 +163,7 @@ impl Turns<'_> {
         };
         let (context, subject) = (&format!("{trap:?}: {error:?}"), &mut *subject);
         match self.failure {
-            Failure::Shortage => {
+            Failure::Shortage | Failure::RefusedMapping => {
                 assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{context}");
                 // Reading may mend what the host knows of a table, so some turns go without.
                 assert!(

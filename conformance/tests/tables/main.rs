@@ -5,6 +5,8 @@ mod arguments;
 #[path = "../common/mod.rs"]
 mod common;
 mod damaged_files;
+#[cfg(target_os = "linux")]
+mod limits;
 mod memory;
 mod planted_faults;
 mod snapshots;

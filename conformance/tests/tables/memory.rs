@@ -81,16 +81,60 @@ fn columns_with_nulls_need_no_more_than_the_scratch_reserved() {
     assert_eq!(set.len(), Ok(501));
 }
 
+/// If each row went round its cycle, this would take over 2³⁸ probes.
 #[test]
-fn the_cpus_survey_of_buckets_counts_as_scratch_and_gives_way_to_a_cap() {
-    const BUCKETS: u64 = 4096;
-    for cap in [None, Some(BUCKETS - 1)] {
-        let stream = Stream::new(&spy::device(DeviceClass::CPU)).unwrap();
-        stream.set_scratch_cap(cap).unwrap();
-        // The row passes every other bucket on its way to the last.
-        let mut fill = Vec::from_iter((1..=BUCKETS).map(|number| u32::from(number < BUCKETS)));
-        let slots = reserve_slots(&stream, Buckets::new(1, &mut fill), &[0], &[1]).unwrap();
-        assert_eq!(slots.bucket, [BUCKETS as u32 - 1]);
-        assert_eq!(stream.scratch_usage().unwrap().peak >= BUCKETS, cap.is_none());
+fn rows_that_can_find_no_slot_stop_on_the_cpu_with_the_least_scratch() {
+    const BUCKETS: u32 = 1 << 24;
+    const ROWS: u32 = 100_000;
+    let stream = Stream::new(&spy::device(DeviceClass::CPU)).unwrap();
+    stream.set_scratch_cap(Some(40 * u64::from(ROWS))).unwrap();
+    let start = Vec::from_iter((0..ROWS).map(|row| 2 * row));
+    // No bucket is free; or only an odd one, which even starts and steps never meet.
+    for (first_step, second_bucket) in [(1, 1), (2, 0)] {
+        let step = Vec::from_iter((0..ROWS).map(|row| first_step + 2 * row));
+        let mut fill = vec![1; BUCKETS as usize];
+        fill[1] = second_bucket;
+        let slots = reserve_slots(&stream, Buckets::new(1, &mut fill), &start, &step).unwrap();
+        assert!(slots.bucket == start && !slots.placed.contains(&true));
     }
+}
+
+#[test]
+fn reserved_scratch_is_enlarged_under_a_cap_with_no_room_for_both() -> Result<()> {
+    let keys = Vec::from_iter(0..1_200_000u32);
+    for reserves in [true, false] {
+        let stream = Stream::new(&spy::device(DeviceClass::CPU))?;
+        stream.set_scratch_cap(Some(1_500_000))?;
+        // It is too large to be copied, so a batch needs a byte per row.
+        let mut set = Set::<u32>::with_capacity(&stream, 500_000)?;
+        set.insert(&[0])?;
+        set.reserve_scratch(1_000_000)?;
+        if reserves {
+            set.reserve_scratch(1_200_000)?;
+        }
+        set.insert_with(&keys, Insert::new())?;
+        assert_eq!((set.len()?, stream.scratch_usage()?.peak), (1_200_000, 1_200_000));
+        stream.set_scratch_cap(Some(1_199_999))?;
+        assert_eq!(stream.scratch_usage()?.held, if reserves { 0 } else { 1_000_000 });
+    }
+    Ok(())
+}
+
+#[test]
+fn a_padded_partition_with_a_mask_does_not_wait() -> Result<()> {
+    let device = spy::device(DeviceClass::GPU);
+    let keys = Buffer::from_slice(&device, &[5u32, 6, 7, 8])?;
+    let mask = Buffer::from_slice(&device, &[true, false, true, false])?;
+    let options = || Grouping::new().mask(&mask);
+    for (options, waits, rows) in
+        [(options(), 1, &[0, 2][..]), (options().padded(), 0, &[0, 2, -1, -1])]
+    {
+        let mut groups = None;
+        let cost =
+            allocations_and_waits(|| groups = Some(partition_with(&device, &keys, 1, options)));
+        let groups = groups.unwrap()?;
+        assert_eq!((cost.1, groups.offsets.to_vec()?), (waits, vec![0, 2]));
+        assert_eq!(groups.rows.to_vec()?, rows);
+    }
+    Ok(())
 }

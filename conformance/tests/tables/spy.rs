@@ -16,6 +16,7 @@ type Tamper = Box<dyn FnMut(u32, *mut c_void)>;
 
 thread_local! {
     static ALLOCATIONS: Cell<u32> = const { Cell::new(0) };
+    static LARGEST: Cell<usize> = const { Cell::new(0) };
     static WAITS: Cell<u32> = const { Cell::new(0) };
     static CLASS: Cell<DeviceClass> = const { Cell::new(DeviceClass::CPU) };
     static TAMPER: RefCell<Option<Tamper>> = const { RefCell::new(None) };
@@ -34,6 +35,12 @@ pub fn allocations_and_waits(work: impl FnOnce()) -> (u32, u32) {
     let before = (ALLOCATIONS.get(), WAITS.get());
     work();
     (ALLOCATIONS.get() - before.0, WAITS.get() - before.1)
+}
+
+/// What `work` gives, and the bytes of the largest allocation that it asks for.
+pub fn largest_allocation<T>(work: impl FnOnce() -> T) -> (T, usize) {
+    LARGEST.set(0);
+    (work(), LARGEST.get())
 }
 
 /// Runs `work`, with `change` made to every operation of one kind before the backend sees it.
@@ -92,6 +99,7 @@ static ALLOCATOR: Watched = Watched;
 unsafe impl GlobalAlloc for Watched {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get().wrapping_add(1));
+        LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }

@@ -28,13 +28,17 @@ const FIRST_WINDOW: u32 = 32;
 /// are only stopped between windows.
 const WINDOW_GROWTH: u32 = 8;
 
+/// A thread's probes come one after another, so a window with fewer rows than this takes no less time.
+const BUSY_ROWS: u32 = 1 << 12;
+
 pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Result<()> {
     let waits = must_wait(&passes.device, op);
     let mut reservation = Reservation::new(passes, op, waits)?;
     // SAFETY: the caller's promise.
     unsafe {
         reservation.start(passes)?;
-        reservation.survey_if_due(passes)?;
+        // At any ordinary load, a row tries about one bucket of the first window.
+        reservation.survey_if_due(passes, op.rows)?;
         loop {
             reservation.run_window(passes)?;
             if reservation.round == op.max_probes {
@@ -44,7 +48,9 @@ pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Resul
             if reservation.waiting == 0 {
                 return Ok(());
             }
-            reservation.survey_if_due(passes)?;
+            let rounds = window_at(&passes.device, op, reservation.round);
+            let coming = u64::from(reservation.waiting.max(BUSY_ROWS)) * u64::from(rounds);
+            reservation.survey_if_due(passes, coming)?;
             if is_stalled {
                 reservation.skip_idle_rounds(passes)?;
             }
@@ -86,7 +92,7 @@ struct Reservation<'a> {
     round: u32,
     /// At least the length of the first list.
     waiting: u32,
-    /// At least the buckets that rows have tried since the last survey, or are about to.
+    /// What rows have cost since the last survey, in buckets tried side by side.
     probes: u64,
 }
 
@@ -120,7 +126,7 @@ impl<'a> Reservation<'a> {
             soonest,
             round: 0,
             waiting,
-            probes: op.rows,
+            probes: 0,
         })
     }
 
@@ -158,13 +164,8 @@ impl<'a> Reservation<'a> {
             passes.launch(&[], groups_for(self.waiting.into()), &award)?;
         }
         self.lists.reverse();
-        self.pass(rounds);
+        self.round = end_round;
         Ok(())
-    }
-
-    fn pass(&mut self, rounds: u32) {
-        self.round += rounds;
-        self.probes += u64::from(self.waiting) * u64::from(rounds);
     }
 
     /// Waits for the number of rows that are left, and tells whether that has fallen.
@@ -174,9 +175,10 @@ impl<'a> Reservation<'a> {
         Ok(waiting < std::mem::replace(&mut self.waiting, waiting))
     }
 
-    /// Looking at every bucket is put off until the probes have cost as much.
-    unsafe fn survey_if_due(&mut self, passes: &mut Passes<'_>) -> Result<()> {
+    /// Looking at every bucket is put off until the probes, with those to come, would cost as much.
+    unsafe fn survey_if_due(&mut self, passes: &mut Passes<'_>, coming: u64) -> Result<()> {
         let count = u64::from(self.op.buckets);
+        self.probes += coming;
         if self.probes < count / 4 {
             return Ok(());
         }
@@ -204,7 +206,8 @@ impl<'a> Reservation<'a> {
             passes.launch_grid(&[], grid, &scout)?;
             passes.read(soonest)?
         };
-        self.pass(end_round.min(!found) - first_round);
+        self.round = end_round.min(!found);
+        self.probes += u64::from(self.waiting) * u64::from(self.round - first_round);
         Ok(())
     }
 }
@@ -216,7 +219,7 @@ fn cycle_bytes(op: &ReserveSlots) -> u64 {
 
 /// Launches of threads that may each try `rounds` buckets, short enough for any watchdog.
 fn long_threads(device: &Device, threads: u64, rounds: u32) -> Grid {
-    let launch_groups =
-        if device.has_watchdog { (device.sizes.groups / rounds).max(8) } else { u32::MAX };
-    Grid { launch_groups, ..Grid::of(groups_for(threads)) }
+    let most =
+        if device.has_watchdog { (device.sizes.slot_work / rounds).max(8) } else { u32::MAX };
+    Grid { launch_groups: most.min(device.sizes.groups), ..Grid::of(groups_for(threads)) }
 }

@@ -7,10 +7,13 @@ use hashaccel_shaders::table::{self as kernels, ANY_SHAPE, Findings};
 
 use super::Table;
 use crate::scan::Scan;
-use crate::stream::Passes;
+use crate::stream::{Grid, Passes};
 
 /// The most workgroups whose threads each try a miss.
 const MISSING_GROUPS: u64 = 512;
+
+/// A cap cuts an export into stretches of no fewer workgroups than this.
+const LEAST_GROUPS: u64 = 31;
 
 impl Table {
     pub fn measure_probes(
@@ -39,7 +42,7 @@ impl Table {
     pub unsafe fn export(&mut self, passes: &mut Passes<'_>, op: &Export) -> Result<()> {
         self.users.before_read(passes)?;
         let (&Export { rows, keys, values, live, .. }, groups) = (op, self.storage.slot_groups());
-        let mut export = kernels::Export {
+        let export = kernels::Export {
             table: self.view(),
             starts: 0,
             only_counts: 0,
@@ -48,18 +51,59 @@ impl Table {
             values,
             live,
         };
-        // SAFETY: the table's memory, the scratch, and the operation's arrays.
+        // SAFETY: the table's memory, and the operation's arrays.
         unsafe {
             if self.spec.kind != TableKind::INDEX {
-                let scan = Scan { count: groups, element_bytes: 8 };
-                export.starts = passes.scratch(scan.bytes() + scan.scratch_bytes())?;
-                passes.launch(&ANY_SHAPE, groups, &kernels::Export { only_counts: 1, ..export })?;
-                scan.run(passes, export.starts, export.starts + scan.bytes())?;
-            } else if self.has_holes && keys != 0 {
+                return self.export_in_slot_order(passes, export);
+            }
+            if self.has_holes && keys != 0 {
                 passes.zero(keys, rows * u64::from(self.spec.key_bytes))?;
             }
             passes.launch(&ANY_SHAPE, groups, &export)
         }
+    }
+
+    /// Each workgroup's entries follow those of the one before. Short of scratch for all their counts,
+    /// it takes a stretch of workgroups at a time, and waits for each one's total.
+    unsafe fn export_in_slot_order(
+        &self,
+        passes: &mut Passes<'_>,
+        mut export: kernels::Export,
+    ) -> Result<()> {
+        let scan_of = |count| Scan { count, element_bytes: 8 };
+        let needs = |count| scan_of(count).bytes() + scan_of(count).scratch_bytes();
+        let groups = self.storage.slot_groups();
+        let mut stretch = groups;
+        while stretch > LEAST_GROUPS && needs(stretch) > passes.scratch_room() {
+            stretch = stretch.div_ceil(2).max(LEAST_GROUPS);
+        }
+        let counts = passes.scratch(needs(stretch))?;
+        for first_group in (0..groups).step_by(stretch as usize) {
+            let scan = scan_of(stretch.min(groups - first_group));
+            let grid = Grid { first_group, ..Grid::of(scan.count) };
+            // The kernel counts workgroups from the table's first.
+            export.starts = counts.wrapping_sub(8 * first_group);
+            // SAFETY: the caller's promise, and that scratch. The rows left shrink as the arrays do.
+            unsafe {
+                passes.launch_grid(
+                    &ANY_SHAPE,
+                    grid,
+                    &kernels::Export { only_counts: 1, ..export },
+                )?;
+                scan.run(passes, counts, counts + scan.bytes())?;
+                passes.launch_grid(&ANY_SHAPE, grid, &export)?;
+                if first_group + scan.count < groups {
+                    let done = passes.read::<u64>(counts + 8 * scan.count)?.min(export.rows);
+                    let skip = |array, width: u32| {
+                        if array == 0 { 0 } else { array + done * u64::from(width) }
+                    };
+                    export.keys = skip(export.keys, self.spec.key_bytes);
+                    export.values = skip(export.values, self.spec.payload_bytes);
+                    export.rows -= done;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn survey(&self, passes: &mut Passes<'_>, missing_groups: u64) -> Result<Findings> {

@@ -2,17 +2,18 @@
 
 use bytemuck::{Zeroable, cast_slice, pod_collect_to_vec};
 use hashaccel_core::DType;
-use hashaccel_core::op::{CountPairs, EmitPairs, JoinKind, Matches, Op, ReserveSlots};
+use hashaccel_core::op::{CountPairs, EmitPairs, GroupRows, JoinKind, Matches, Op, ReserveSlots};
 use hashaccel_shaders::sort::SCAN_TILE;
 
-use crate::rig::{Rig, SEEN};
+use crate::rig::{Rig, SEEN, Seen};
 
 /// What came of a reservation in buckets of one slot.
 struct Reserved {
     /// Each row's bucket, if it was placed.
     buckets: Vec<Option<u32>>,
     waits: u32,
-    launches: usize,
+    /// The kernel of each.
+    launches: Vec<&'static str>,
 }
 
 fn reserve(rig: &Rig, fill: &[u32], start: &[u32], step: u32, max_probes: u32) -> Reserved {
@@ -37,7 +38,11 @@ fn reserve(rig: &Rig, fill: &[u32], start: &[u32], step: u32, max_probes: u32) -
     let words = |at| pod_collect_to_vec::<u8, u32>(&rig.download(at, 4 * rows as u64).unwrap());
     let placed = words(op.bucket).into_iter().zip(words(op.placed));
     let buckets = placed.map(|(bucket, placed)| (placed == 1).then_some(bucket)).collect();
-    Reserved { buckets, waits: seen.waits, launches: seen.launches.len() }
+    Reserved {
+        buckets,
+        waits: seen.waits,
+        launches: seen.launches.iter().map(|launch| launch.1).collect(),
+    }
 }
 
 /// Full buckets, but for some.
@@ -73,13 +78,57 @@ fn far_and_never(settings: &str, buckets: u32) -> [Reserved; 2] {
 /// With as many buckets as lavapipe's limit on loops allows, which the setting does not lift.
 pub fn slots_never_wait_without_a_watchdog(_: &Rig) {
     for Reserved { waits, launches, .. } in far_and_never("watchdog=off", 1 << 17) {
-        assert!(waits == 0 && launches < 20, "{waits} waits and {launches} launches");
+        assert!(waits == 0 && launches.len() < 20, "{waits} waits and {launches:?}");
     }
 }
 
 pub fn idle_rounds_take_few_launches(_: &Rig) {
-    let [far, never] = far_and_never("", 1 << 20);
-    assert!(far.launches < 100 && never.launches < 20, "{} and {}", far.launches, never.launches);
+    let [far, never] = far_and_never("", 1 << 20).map(|reserved| reserved.launches.len());
+    assert!(far < 100 && never < 20, "{far} and {never}");
+}
+
+/// The bounds that the manual gives. lavapipe allows only 65,535 workgroups a launch.
+pub fn slots_do_not_wait_within_the_stated_bounds(_: &Rig) {
+    for (settings, most_slots, most_probes) in [
+        ("", 1 << 15, 1 << 31),
+        ("limits=integrated", 1 << 17, 1 << 29),
+        ("limits=discrete", 1 << 20, 1 << 31),
+        ("limits=large", 1 << 20, 1 << 31),
+    ] {
+        let rig = &Rig::with(settings).unwrap();
+        // No kernel runs, so the arrays need not exist.
+        let waits = |bucket_size, max_probes, rows| {
+            let op = ReserveSlots { buckets: 1 << 24, placed_bytes: 4, ..Default::default() };
+            SEEN.set(Seen { is_dry: true, ..Seen::default() });
+            let mut op = ReserveSlots { rows, bucket_size, max_probes, ..op };
+            rig.submit(0, Op::ReserveSlots(&mut op)).unwrap();
+            SEEN.take().waits
+        };
+        for size in [1, 3, 17, 31] {
+            for probes in [1025, most_slots / size] {
+                let rows = most_probes / u64::from(probes);
+                assert_eq!(waits(size, probes, rows), 0, "{settings}: {size}, {probes}");
+            }
+        }
+        assert_eq!(waits(1, 4 * most_slots, 1), 1, "{settings}");
+        assert_eq!(waits(1, most_slots, 8 * most_probes / u64::from(most_slots)), 1, "{settings}");
+    }
+}
+
+/// One thread's walk through all these buckets would take far longer than a survey of them.
+pub fn a_lone_row_learns_early_that_every_bucket_is_full(_: &Rig) {
+    const BUCKETS: u32 = 1 << 22;
+    let rig = &Rig::with("watchdog=off").unwrap();
+    let lone = reserve(rig, &vec![1; BUCKETS as usize], &[5], 1, BUCKETS);
+    let early = lone.launches.iter().take_while(|&&name| name != "slots_survey");
+    // Those windows end after 256 rounds.
+    assert_eq!((early.filter(|&&name| name == "slots_bid").count(), lone.buckets), (2, vec![None]));
+}
+
+pub fn the_passes_refuse_to_group_2_to_the_32_rows(rig: &Rig) {
+    let mut op = GroupRows { rows: 1 << 32, groups: 1, id_type: DType::I64, ..Default::default() };
+    let error = rig.submit(0, Op::GroupRows(&mut op)).unwrap_err();
+    assert!(error.message().contains("a GPU's limit is 2^32 - 1"), "{error}");
 }
 
 /// All the rows contend for a slot in every round of a whole window.

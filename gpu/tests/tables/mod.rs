@@ -33,6 +33,7 @@ pub fn trials() -> Vec<Trial> {
         parts::auto_follows_the_batch_and_the_cache_within_reserved_scratch,
         parts::the_parts_take_nearly_all_keys_and_leave_a_sound_table,
         scratch::what_is_reserved_outlasts_other_calls_but_not_a_lower_cap,
+        scratch::no_failed_allocation_loses_what_is_reserved,
         scratch::once_it_is_reserved_a_fixed_table_neither_allocates_nor_loads_nor_waits,
         sums::two_floats_add_as_the_processor_adds_them,
         sums::the_order_of_a_chunks_rows_changes_no_bit

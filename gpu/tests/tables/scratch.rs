@@ -2,12 +2,12 @@
 
 use hashaccel_core::DType;
 use hashaccel_core::op::{
-    Clear, CountScratch, CreateTable, Find, Insert, OnDuplicate, Op, ScratchStatus, TableKind,
-    TableScratch,
+    CapScratch, Clear, CountScratch, CreateTable, Find, Insert, OnDuplicate, Op, ScratchStatus,
+    TableKind, TableScratch,
 };
 
 use super::Job;
-use crate::rig::{Rig, SEEN};
+use crate::rig::{Rig, SEEN, Seen};
 
 pub fn what_is_reserved_outlasts_other_calls_but_not_a_lower_cap(rig: &Rig) {
     const CAP: u64 = 100_000;
@@ -42,6 +42,30 @@ pub fn what_is_reserved_outlasts_other_calls_but_not_a_lower_cap(rig: &Rig) {
         rig.cap_scratch(cap);
         assert_eq!(held(), left);
     }
+}
+
+pub fn no_failed_allocation_loses_what_is_reserved(rig: &Rig) {
+    let job = Job::map(4, 4, OnDuplicate::SUM);
+    let table = rig.table(CreateTable { flags: CreateTable::FIXED, ..job.create(4000) });
+    let [small, mut large] = [300, 4000].map(|rows| job.insert(rig, table, &vec![1; rows]));
+    let mut scratch = TableScratch { table, rows: small.rows, reserve: 1, ..Default::default() };
+    rig.submit(0, Op::TableScratch(&mut scratch)).unwrap();
+    let fails_and_keeps_it = |op: Op<'_>| {
+        SEEN.set(Seen { most_allocations: Some(0), ..Seen::default() });
+        rig.submit(0, op).unwrap_err();
+        rig.submit(0, Op::Insert(&mut { small })).unwrap();
+        SEEN.take();
+    };
+    // The scratch can neither grow, nor then shrink to make room.
+    fails_and_keeps_it(Op::Insert(&mut large));
+    rig.cap_scratch(100_000);
+    rig.submit(0, Op::Insert(&mut large)).unwrap();
+    let taken = 100_000 - scratch.bytes;
+    fails_and_keeps_it(Op::CountScratch(&mut CountScratch { taken, ..Default::default() }));
+    fails_and_keeps_it(Op::CapScratch(&mut CapScratch {
+        cap: scratch.bytes,
+        ..Default::default()
+    }));
 }
 
 pub fn once_it_is_reserved_a_fixed_table_neither_allocates_nor_loads_nor_waits(_: &Rig) {

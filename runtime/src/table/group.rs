@@ -17,7 +17,7 @@ use crate::{Host, Id, Keys, Place, RowMask, Sink, Stream, TableOptions};
 pub struct Groups<P: Place = Host, I: Id = i64> {
     /// Where each group starts in `rows`, and then where the last one ends.
     pub offsets: P::Array<I>,
-    /// Every row that took part, once.
+    /// Every row that took part, once; and then any [padding](Grouping::padded).
     pub rows: P::Array<I>,
 }
 
@@ -27,12 +27,13 @@ pub struct Groups<P: Place = Host, I: Id = i64> {
 pub struct Grouping<'a, I = i64> {
     mask: Option<RowMask<'a>>,
     ids: Option<RawArray<'a>>,
+    is_padded: bool,
     numbers: PhantomData<I>,
 }
 
 impl<I> Default for Grouping<'_, I> {
     fn default() -> Self {
-        Self { mask: None, ids: None, numbers: PhantomData }
+        Self { mask: None, ids: None, is_padded: false, numbers: PhantomData }
     }
 }
 
@@ -54,13 +55,20 @@ impl<'a, I: Id> Grouping<'a, I> {
         Self { ids: Some(ids.into_raw()), ..self }
     }
 
+    /// Ends [`Groups::rows`] with a -1 for each masked row. Its length is then known, so a partition
+    /// need not wait for it.
+    pub fn padded(self) -> Self {
+        Self { is_padded: true, ..self }
+    }
+
     fn run<P: Place>(
         self,
         stream: &Stream,
         keys: RawKeys<'_>,
         shards: Option<u64>,
     ) -> Result<Groups<P, I>> {
-        let Self { mask, ids, .. } = self;
+        let Self { mask, ids, is_padded, .. } = self;
+        check_rows(stream, I::DTYPE, keys.rows())?;
         let mut rows = P::allocate(stream, keys.rows() as usize)?;
         let mut offsets = P::allocate(stream, 0)?;
         let members = Some(P::as_sink(&mut rows));
@@ -71,7 +79,7 @@ impl<'a, I: Id> Grouping<'a, I> {
             offsets: None,
             row_type: I::DTYPE,
             shards,
-            count_rows: true,
+            count_rows: !is_padded,
         };
         let place = &mut offsets;
         // SAFETY: the outputs were just made, or came from a `Sink`.
@@ -122,7 +130,8 @@ pub fn partition<'a, K: Keys<'a>>(
     partition_with(stream, keys, shards, Grouping::new())
 }
 
-/// [`partition`], with options. With a mask, it waits for the number of rows.
+/// [`partition`], with options. With a mask, it waits for the number of rows, unless they are
+/// [padded](Grouping::padded).
 pub fn partition_with<'a, K: Keys<'a>, I: Id>(
     stream: &impl AsRef<Stream>,
     keys: K,
@@ -166,7 +175,7 @@ pub unsafe fn raw_group<'a>(
     let RawGrouping { mask, row_type: id_type, shards, .. } = options;
     let mut batch = Batch::of(stream, &keys)?;
     let (rows, width) = (batch.rows, id_bytes(id_type)?);
-    check_row_type(id_type, "keys", rows)?;
+    check_rows(stream, id_type, rows)?;
     if options.count_rows && mask.is_some() {
         stream.refuse_recording("returning the rows that a mask keeps")?;
     }
@@ -232,6 +241,17 @@ pub unsafe fn raw_group<'a>(
         Ok(())
     })?;
     Ok((groups, u64::from_le_bytes(kept)))
+}
+
+/// Refuses more rows than can be grouped, before any memory or time goes to them.
+pub(super) fn check_rows(stream: &Stream, row_type: DType, rows: u64) -> Result<()> {
+    check_row_type(row_type, "keys", rows)?;
+    ensure!(
+        stream.driver().is_host() || rows < 1 << 32,
+        Unsupported,
+        "keys has {rows} rows to group; a GPU's limit is 2^32 - 1"
+    );
+    Ok(())
 }
 
 /// Numbers the keys in a new index, and waits for how many there are.

@@ -8,7 +8,7 @@ use hashaccel_core::op::{self, CountPairs, EmitPairs, GroupRows, Pack};
 use hashaccel_core::{Address, DType, Result, ensure};
 
 use super::batch::{Batch, I32_IDS, Nulls, byte_mask, check_row_type, id_bytes, scratch_bytes};
-use super::group::number;
+use super::group::{check_rows, number};
 use super::{RawKeys, RawTable};
 use crate::array::RawArray;
 use crate::call::{Access, check_device};
@@ -180,6 +180,8 @@ impl JoinTable {
     #[doc(hidden)]
     pub fn from_raw(stream: &Stream, keys: RawKeys<'_>, options: JoinOptions<'_>) -> Result<Self> {
         let mut batch = Batch::of(stream, &keys)?;
+        // No index holds so many keys that rows past the limit would not need grouping.
+        check_rows(stream, DType::I64, batch.rows)?;
         let JoinOptions { mask, nulls_equal } = options;
         let nulls = if nulls_equal && keys.is_nullable() { Nulls::Bits } else { Nulls::Zeros };
         let packed = batch.keys(&keys, nulls, mask, nulls == Nulls::Zeros)?;

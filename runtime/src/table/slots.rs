@@ -111,7 +111,7 @@ pub fn reserve_slots<'a, S: Source<'a, u32>>(
     step: impl Source<'a, u32>,
 ) -> Result<Slots<S::Place>> {
     let (stream, start) = (stream.as_ref(), start.into_raw());
-    let rows = start.bytes as usize / 4;
+    let rows = rows_of(&start)? as usize;
     let mut slots = Slots::<S::Place> {
         bucket: S::Place::allocate(stream, rows)?,
         slot: S::Place::allocate(stream, rows)?,
@@ -171,7 +171,7 @@ pub unsafe fn raw_reserve_slots(
     step: RawArray<'_>,
     options: RawSlots<'_>,
 ) -> Result<()> {
-    let (buckets, rows) = (fill.bytes / 4, start.bytes / 4);
+    let (buckets, rows) = (fill.bytes / 4, rows_of(&start)?);
     let max_probes = options.max_probes.unwrap_or(buckets);
     ensure!((1..=32).contains(&size), InvalidArgument, "bucket_size is {size}; it must be 1 to 32");
     ensure!(
@@ -184,7 +184,6 @@ pub unsafe fn raw_reserve_slots(
         InvalidArgument,
         "max_probes is {max_probes}; it must be from 1 to the {buckets} buckets"
     );
-    ensure!(rows < 1 << 32, Unsupported, "start has {rows} rows; the limit is 2^32 - 1");
 
     let mut batch = Batch::new(stream, "fill", buckets);
     let fill = batch.updated("fill", fill, 4)?;
@@ -213,6 +212,12 @@ pub unsafe fn raw_reserve_slots(
         // SAFETY: the arrays were checked against the rows or the buckets.
         unsafe { stream.submit(ReserveSlots { faults, ..reserve }) }.map(drop)
     })
+}
+
+fn rows_of(start: &RawArray<'_>) -> Result<u64> {
+    let rows = start.bytes / 4;
+    ensure!(rows < 1 << 32, Unsupported, "start has {rows} rows; the limit is 2^32 - 1");
+    Ok(rows)
 }
 
 fn flags<'a>(
