@@ -15,6 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::context::Context;
 use crate::error::{During, failure};
+use crate::validation;
 
 /// A submission's number, from 1. The queue's timeline semaphore reaches it when that is done.
 pub type Serial = u64;
@@ -25,10 +26,16 @@ const MAX_IN_FLIGHT: usize = 1024;
 /// How often a wait looks whether another thread has found the device lost.
 const WAIT_SLICE_NANOSECONDS: u64 = 500_000_000;
 
+/// How long a wait lasts while other threads may be waiting for their turn.
+const TURN_NANOSECONDS: u64 = 1_000_000;
+
 /// The device's queue.
 pub struct Queue {
     context: Arc<Context>,
     timeline: vk::Semaphore,
+    /// Under validation, threads take turns to read the timeline or wait for it. Layer 1.3.239 notes
+    /// either under a lock that readers share, and can crash if two do so at once.
+    turn: Option<Mutex<()>>,
     recorder: Mutex<Recorder>,
     submitted: AtomicU64,
     lost: OnceLock<Error>,
@@ -52,6 +59,7 @@ impl Queue {
         let mut this = Self {
             context,
             timeline: vk::Semaphore::null(),
+            turn: validation::requested().then(Mutex::default),
             recorder: Mutex::new(recorder),
             submitted: AtomicU64::new(0),
             lost: OnceLock::new(),
@@ -122,7 +130,8 @@ impl Queue {
     /// The newest submission that is done.
     pub fn completed(&self) -> Result<Serial> {
         // SAFETY: the semaphore is a timeline.
-        let reached = unsafe { self.context.get_semaphore_counter_value(self.timeline) };
+        let reached =
+            self.in_turn(|| unsafe { self.context.get_semaphore_counter_value(self.timeline) });
         // Some drivers release the waiters of a lost device by signalling the largest value.
         let reached = reached.and_then(|serial| match serial {
             Serial::MAX => Err(vk::Result::ERROR_DEVICE_LOST),
@@ -131,18 +140,24 @@ impl Queue {
         self.watch(reached, "finish the queued work")
     }
 
-    /// Returns once a submission is done. It holds no lock meanwhile.
+    /// Returns once a submission is done. It holds up no other thread meanwhile.
     pub fn wait(&self, serial: Serial) -> Result<()> {
         let (semaphores, serials) = ([self.timeline], [serial]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&serials);
+        let slice = if self.turn.is_some() { TURN_NANOSECONDS } else { WAIT_SLICE_NANOSECONDS };
         while self.completed()? < serial {
             // SAFETY: the semaphore is a timeline.
-            match unsafe { self.context.wait_semaphores(&info, WAIT_SLICE_NANOSECONDS) } {
+            match self.in_turn(|| unsafe { self.context.wait_semaphores(&info, slice) }) {
                 Err(vk::Result::TIMEOUT) => {}
                 result => self.watch(result, "finish the queued work")?,
             }
         }
         Ok(())
+    }
+
+    fn in_turn<T>(&self, call: impl FnOnce() -> T) -> T {
+        let _turn = self.turn.as_ref().map(Mutex::lock);
+        call()
     }
 
     /// Recycles the oldest command buffer if it is done, or else makes one or waits for one.

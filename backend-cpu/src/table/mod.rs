@@ -120,7 +120,6 @@ impl Table {
                 cpu.spare.release();
             }
             cpu.spare.hold_undo(undo)?;
-            cpu.spare.hold(&mut cpu.spare.sorted.lock(), cells)?;
             Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
             sorted::reserve(cpu, self, rows, cells)?;
             cpu.spare.keep(Shares { stages, sorted: cells, undo });

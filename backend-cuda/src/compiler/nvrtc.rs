@@ -3,6 +3,7 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
@@ -43,7 +44,7 @@ struct Product {
 impl Nvrtc {
     /// Loads `file` and its library of builtins, or says why not.
     pub fn load(file: &Path) -> Result<Self, String> {
-        let library = open(file)?;
+        let library = &*open(file)?;
         // SAFETY: each type is that of the function in `nvrtc.h`, and each pointer is writable.
         unsafe {
             let product = |name: &str| -> Result<Product, String> {
@@ -143,7 +144,7 @@ fn load_builtins(nvrtc_function: *const c_void, version: Version) -> Result<(), 
     let name = format!("libnvrtc-builtins.so.{version}");
     let beside = file_of(nvrtc_function).map(|nvrtc| nvrtc.with_file_name(&name));
     let file = beside.filter(|file| file.is_absolute() && file.is_file());
-    open(&file.unwrap_or(name.into())).map(drop)
+    open(&file.unwrap_or(name.into())).map(|_| ())
 }
 
 /// The library that holds a function.
@@ -166,14 +167,15 @@ fn file_of(_: *const c_void) -> Option<PathBuf> {
     None
 }
 
-fn open(file: &Path) -> Result<&'static Library, String> {
+/// The library is never unloaded.
+fn open(file: &Path) -> Result<ManuallyDrop<Library>, String> {
     // A bare name is the system loader's to find.
     if file.is_absolute() && file.is_file() && is_cut_short(file).unwrap_or(false) {
         return Err(format!("{} is cut short; install it again", file.display()));
     }
     // SAFETY: the file is NVIDIA's, or the one that the user named.
     match unsafe { Library::new(file) } {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Ok(library) => Ok(ManuallyDrop::new(library)),
         Err(error) => Err(std::error::Error::source(&error).unwrap_or(&error).to_string()),
     }
 }
@@ -185,9 +187,9 @@ fn is_cut_short(library: &Path) -> io::Result<bool> {
 }
 
 /// # Safety
-/// `F` is the function's type.
-unsafe fn symbol<F: Copy>(library: &'static Library, name: &str) -> Result<F, String> {
-    // SAFETY: the caller's promise. The library is never unloaded, so the function may be copied.
+/// `F` is the function's type, and the library is never unloaded.
+unsafe fn symbol<F: Copy>(library: &Library, name: &str) -> Result<F, String> {
+    // SAFETY: the caller's promise, by which the function may be copied.
     unsafe { library.get(name) }.map(|function| *function).map_err(|_| format!("it lacks {name}"))
 }
 

@@ -1,5 +1,7 @@
 // Devices, and their primary contexts.
 
+#include <unistd.h>
+
 #include <utility>
 #include <vector>
 
@@ -16,8 +18,11 @@ thread_local std::vector<Context*> context_stack;
 // The second card takes the backend's other paths: NVRTC does not know it, and it has no pools.
 struct Cards {
   Context contexts[2] = {{90, true}, {121, false}};
+  pid_t process = getpid();
 
   ~Cards() {
+    // A forked child must leave its parent's contexts alone.
+    if (getpid() != process) return;
     for (Context& context : contexts)
       require(context.retains == 0, "contexts are released by exit");
   }

@@ -54,6 +54,8 @@ fn start(problem: Problem, dout: Option<Dense>) -> io::Result<PyTorch> {
     let Sizes { heads, kv_heads, queries, keys, head_size, .. } = problem.sizes;
     let mut child = Command::new(python())
         .args(["-c", include_str!("pytorch.py")])
+        // Left to itself, Linux at times runs both of its threads on one core.
+        .env("OMP_PROC_BIND", "spread")
         .arg(folder.path())
         .arg(format!("{:?}", problem.q.dtype))
         .args(

@@ -100,11 +100,7 @@ pub fn scratch_bytes(cpu: &Cpu, table: &Table, rows: usize) -> usize {
 
 /// Has the stream hold these bytes, with which a fixed table's batches of up to `rows` must make do.
 pub fn reserve(cpu: &Cpu, table: &Table, rows: usize, bytes: usize) -> Result<()> {
-    let mut memory = cpu.spare.sorted.lock();
-    if memory.as_ref().map_or(0, Memory::len) < bytes {
-        *memory = None;
-        *memory = Some(cpu.spare.memory(bytes as u64)?);
-    }
+    cpu.spare.hold(&mut cpu.spare.sorted.lock(), bytes)?;
     table.reserved_rows.fetch_max(rows, Relaxed);
     Ok(())
 }
