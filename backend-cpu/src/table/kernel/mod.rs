@@ -9,6 +9,8 @@ pub mod filter;
 mod find;
 mod insert;
 #[cfg(target_arch = "x86_64")]
+mod octets;
+#[cfg(target_arch = "x86_64")]
 mod pairs;
 mod pipeline;
 mod remove;

@@ -11,6 +11,9 @@ pub trait Vector {
     #[cfg(target_arch = "x86_64")]
     const TAKES_PAIRS: bool = false;
 
+    /// Whether it has AVX2 and no more, and so does best with eight rows at a time.
+    const TAKES_OCTETS: bool = false;
+
     /// A bit for each of the first `slots` keys of the aligned `bucket`, set if it is `key`.
     unsafe fn equal_keys(bucket: *const u8, key: u64, width: usize, slots: usize) -> u32;
 
@@ -46,6 +49,8 @@ pub struct Avx2;
 
 #[cfg(target_arch = "x86_64")]
 impl Vector for Avx2 {
+    const TAKES_OCTETS: bool = true;
+
     #[inline(always)]
     unsafe fn equal_keys(bucket: *const u8, key: u64, width: usize, slots: usize) -> u32 {
         let mut bits = 0;
