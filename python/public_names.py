@@ -16,7 +16,15 @@ HERE = Path(__file__).resolve().parent
 RECORD = HERE / "public_names.txt"
 MODULES = ("hashaccel", "hashaccel.torch", "hashaccel.transformers")
 # Only the package makes these.
-NO_CONSTRUCTOR = ("AttentionPath", "Matches", "Plan", "ScratchUsage", "Statistics", "Tiles")
+NO_CONSTRUCTOR = (
+    "AttentionPath",
+    "Inserted",
+    "Matches",
+    "Plan",
+    "ScratchUsage",
+    "Statistics",
+    "Tiles",
+)
 
 
 def describe() -> list[str]:

@@ -79,6 +79,14 @@ static int fixed_bytes(const char* format) {
   return sscanf(format, "d:%d,%d,%d", &precision, &scale, &bits) >= 2 ? bits / 8 : -1;
 }
 
+// Neither a time zone nor a precision changes what the bytes mean.
+static void note_unit(View* view, const char* format) {
+  int scale;
+  if (sscanf(format, "d:%*d,%d", &scale) == 1)
+    snprintf(view->unit, sizeof view->unit, "d:_,%d", scale);
+  if (starts(format, "t")) snprintf(view->unit, sizeof view->unit, "%.3s", format);
+}
+
 static PyObject* new_bitmap(PyObject* owner, const void* bits, int64_t first, int64_t rows) {
   View* view =
       (View*)new_view(owner, (uintptr_t)bits, type_of_code(HASHACCEL_BOOL), 1, &rows, NULL);
@@ -109,7 +117,9 @@ static PyObject* numbers(PyObject* name, PyObject* owner, const Schema* schema, 
     return INVALID("%S has the Arrow format '%s'; pass a type of fixed width", name,
                    schema->format);
   if (!type) type = type_of_code(HASHACCEL_U8), shape[rank++] = bytes;
-  return new_view(owner, (uintptr_t)start + first * bytes, type, rank, shape, NULL);
+  PyObject* view = new_view(owner, (uintptr_t)start + first * bytes, type, rank, shape, NULL);
+  if (view) note_unit((View*)view, schema->format);
+  return view;
 }
 
 // Whether a list that is not null has a null at any depth. What lies under a null list means

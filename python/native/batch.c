@@ -106,8 +106,11 @@ static PyObject* key_types(Batch* batch, PyObject* unused) {
   OWNED all = PyList_New(0);
   for (Py_ssize_t at = 0; all && at < PyList_Size(batch->columns); at++) {
     const View* view = column_at(batch, at);
+    OWNED type = *view->unit ? PyUnicode_FromFormat("%U as Arrow's %s", view->dtype, view->unit)
+                             : Py_NewRef(view->dtype);
+    if (!type) return NULL;
     for (int64_t bytes = 0; bytes < view->row_bytes; bytes += view->type->bytes)
-      if (PyList_Append(all, view->dtype)) return NULL;
+      if (PyList_Append(all, type)) return NULL;
   }
   return Py_XNewRef(all);
 }

@@ -77,6 +77,8 @@ typedef struct {
   int64_t rows, row_bytes, bytes, start, first_bit;
   int rank, cuda;
   char is_bitmap;
+  // What an Arrow time or decimal counts in, as the start of a format. Otherwise empty.
+  char unit[16];
 } View;
 
 // `strides` are in elements, and NULL if the array is packed.

@@ -54,6 +54,13 @@ def test_a_count_passes_32_bits():
     assert ha.join_count(same, same) == 70_000**2
 
 
+def test_a_vector_is_masked_whole_or_not_at_all():
+    vectors = [[1, 0], [2, 0], [3, 0]]
+    assert ha.group(np.ma.array(vectors, mask=[[1, 1], [1, 1], [0, 0]])).ids.tolist() == [0, 0, 1]
+    with pytest.raises(ha.InvalidArgument, match="partly masked"):
+        ha.group(np.ma.array(vectors, mask=[[0, 1], [0, 1], [0, 0]]))
+
+
 def test_nulls_match_only_on_request():
     keys = np.ma.array([1, 2], mask=[0, 1])
     assert_array_equal(ha.join(keys, keys, "left"), [[0, 1], [0, -1]])

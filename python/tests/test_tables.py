@@ -200,7 +200,10 @@ def test_arrays_give_what_lists_do(masked, rng):
             if isinstance(of_arrays, ha.Map) and verb.startswith("insert"):
                 given["values"] = rng.random((30, 3), np.float32)
             want = getattr(of_lists, verb)(**{name: each.tolist() for name, each in given.items()})
-            np.testing.assert_equal(getattr(of_arrays, verb)(**given), want)
+            got = getattr(of_arrays, verb)(**given)
+            np.testing.assert_equal(
+                *map(vars, (got, want)) if verb == "insert_with" else (got, want)
+            )
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])

@@ -173,9 +173,10 @@ def attention(
     options = Options(
         mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device, out_dtype
     )
-    torch = sys.modules.get("torch")
+    compiler: Any = getattr(sys.modules.get("torch"), "compiler", None)
     # torch.compile would otherwise try to trace the bindings, a piece at a time.
-    attend = torch.compiler.disable(_attend) if torch and torch.compiler.is_compiling() else _attend
+    is_compiling = hasattr(compiler, "is_compiling") and compiler.is_compiling()
+    attend = compiler.disable(_attend) if is_compiling else _attend
     return attend(inputs, options, bool(return_stats), bool(return_lse))
 
 

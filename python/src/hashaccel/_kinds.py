@@ -51,7 +51,13 @@ class Kind:
         view = numpy_view(name, np.asarray(array), packed)
         nulls = np.ma.getmask(array)
         if nulls is not np.ma.nomask and np.count_nonzero(nulls):
-            rows = nulls if nulls.ndim == 1 else nulls.reshape(len(array), -1).any(axis=1)
+            rows = nulls if nulls.ndim == 1 else nulls.reshape(len(array), -1).all(axis=1)
+            if nulls.ndim > 1 and np.count_nonzero(rows) * (
+                nulls.size // rows.size
+            ) != np.count_nonzero(nulls):
+                raise InvalidArgument(
+                    f"{name} has partly masked vectors; mask each whole, or pass a tuple of columns"
+                )
             view.validity = numpy_view(name, ~rows, True)
         return view
 

@@ -9,7 +9,7 @@ from ._device import Device
 from ._kinds import kind_of
 from ._library import InvalidArgument, Owner, choice, integer, lib
 from ._native import Batch, Call, Handle, View, invoke, sized
-from ._sides import columns_of, has_list, sides, typed
+from ._sides import agree, columns_of, has_list, sides, typed
 from ._types import Array, Keys
 
 _JOINS = {
@@ -104,7 +104,7 @@ def _index(right: Batch, nulls_equal: bool) -> Handle:
 
 def _probe(table: Handle, types: list[str], left: Batch, how: str) -> Handle:
     kind = choice("how", how, _JOINS)
-    if left.key_types() != types:
+    if left.key_types() != types and not agree(left.key_types(), types):
         raise InvalidArgument(
             f"the left keys are {left.key_types()}; pass the right keys' types, {types}"
         )

@@ -23,6 +23,13 @@ def columns_of(batch: Batch) -> list[Column]:
     return [Column(view.row_bytes // TYPES[view.dtype][1], view.dtype) for view in batch.columns]
 
 
+def agree(left: list[str], right: list[str]) -> bool:
+    """Whether each two key types are the same, but that one may have no Arrow unit after it."""
+    return len(left) == len(right) and all(
+        a in (b, b.split()[0]) or b == a.split()[0] for a, b in zip(left, right, strict=True)
+    )
+
+
 def has_list(keys: Keys) -> bool:
     return any(map(_is_list, keys)) if isinstance(keys, tuple) else _is_list(keys)
 

@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 from . import _abi as abi
 from ._call import id_type
@@ -33,7 +33,8 @@ _TOO_SHORT = re.compile("keys needs bytes .* of its array")
 Path = str | os.PathLike[str]
 
 
-class Inserted(NamedTuple):
+@dataclass(frozen=True)
+class Inserted:
     """Every output of an insert, with an element per row. One that does not apply is None."""
 
     new: Array

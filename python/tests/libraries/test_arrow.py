@@ -131,6 +131,23 @@ def test_a_pop_is_refused_if_arrow_could_not_take_its_values():
     assert len(table) == 1
 
 
+def test_a_join_refuses_unlike_units_and_scales():
+    for left, right in [
+        (pa.timestamp("s"), pa.timestamp("ms")),
+        (pa.timestamp("s"), pa.duration("s")),
+        (pa.decimal128(9, 2), pa.decimal128(9, 4)),
+    ]:
+        with pytest.raises(ha.InvalidArgument, match="pass the right keys' types"):
+            ha.join_count(pa.array([1], left), pa.array([1], right))
+    for left, right in [
+        (pa.timestamp("s", "UTC"), pa.timestamp("s", "+01:00")),
+        (pa.timestamp("s"), pa.int64()),
+        (pa.int64(), pa.timestamp("s")),
+        (pa.decimal128(9, 2), pa.decimal128(12, 2)),
+    ]:
+        assert ha.join_count(pa.array([1], left), pa.array([1], right)) == 1
+
+
 def test_arrow_memory_is_let_go():
     gc.collect()
     before = pa.total_allocated_bytes()
