@@ -1,6 +1,9 @@
 // Every part of the C++ interface, on the device named by argv[1]. It writes a file in the working
 // folder.
+#include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <thread>
 
 #include "check.hpp"
 
@@ -78,6 +81,22 @@ static void maps_reduce_and_are_saved(const Device& device) {
   HOLDS(counts.find(keys).first == Words{2, 1, 2});
 }
 
+static void an_export_is_whole_while_another_thread_changes_the_table(const Device& device) {
+  Set<uint32_t> set(device);
+  set.insert(Words{1});
+  std::atomic<bool> is_done{false};
+  std::thread other([&] {
+    for (int round = 0; round < 20000; ++round) set.insert(Words{2, 3}), set.erase(Words{2, 3});
+    is_done = true;
+  });
+  while (!is_done) {
+    Words keys = set.keys();
+    std::sort(keys.begin(), keys.end());
+    HOLDS(keys == Words{1} || keys == Words{1, 2, 3});
+  }
+  other.join();
+}
+
 static void an_index_takes_columns(const Device& device) {
   using Cell = std::array<int32_t, 2>;
   Index<Cell> index(device);
@@ -103,7 +122,7 @@ static void rows_are_grouped_joined_and_given_slots(const Device& device) {
   HOLDS(matches.pairs() == std::pair(Longs{0, 1, 2, 2}, Longs{-1, -1, 1, 4}));
   vector<int32_t> narrow(1);
   Longs wide(1);
-  matches.write(3, {}, narrow);
+  matches.write(Stream(device), 3, {}, narrow);
   HOLDS(narrow[0] == 4);
   THROWS(HASHACCEL_INVALID_ARGUMENT, "mix", matches.write(0, wide, narrow));
   const Columns nullable = Columns().add(keys, valid);
@@ -118,6 +137,9 @@ static void rows_are_grouped_joined_and_given_slots(const Device& device) {
       .run(device, bucket, slot, placed);
   HOLDS(fill == Words{2, 0} && occupancy == Words{3, 0} && slot == Words{0, 1, 0} &&
         placed == Words{0, 1, 0});
+  std::vector<uint8_t> wanted{1, 0, 1}, got(3);
+  SlotReservation(1, fill = {0, 1}, start, step).active(wanted).run(device, bucket, slot, got);
+  HOLDS(got == std::vector<uint8_t>{1, 0, 0});
 }
 
 // Q and K are zeros, so each row is the mean of the values that it keeps.
@@ -162,7 +184,9 @@ static void attention_is_planned_merged_and_differentiated(const Device& device)
   HOLDS(path.name != "unknown" && !path.reason.empty());
   HOLDS(attention.backward_path(device, q).name == path.name);
   attention.forward(device, attended);
-  attention.backward(device, attended, Gradients(q).dv({dv, {2, 1}}).dbias(dbias));
+  const Floats kept_out = out, kept_stats = stats;
+  attention.backward(device, {{kept_out, {1, 1}}, kept_stats},
+                     Gradients(q).dv({dv, {2, 1}}).dbias(dbias));
   HOLDS(near(out, {3}) && near(dv, {1 / 3.f, 2 / 3.f}) && near(dbias, {-2 / 3.f, 2 / 3.f}));
 
   // The reversed V's first page holds 4, and shares its weight with a sink.
@@ -202,6 +226,8 @@ int main(int argc, char** argv) {
   const Device device(argv[1]);
   maps_reduce_and_are_saved(device);
   borrowed_memory_is_used_in_place(device);
+  if (device.info().name == "cpu:0")
+    an_export_is_whole_while_another_thread_changes_the_table(device);
   an_index_takes_columns(device);
   rows_are_grouped_joined_and_given_slots(device);
   each_part_of_a_mask_reaches_the_library(device);

@@ -186,6 +186,9 @@ fn bad_groups_and_joins_are_named() -> Result<()> {
         invalid(matches.piece::<i64>(first..end), "were asked for, but the join has 5");
     }
     invalid(matches.write_piece(4, &mut ids, &mut [0; 2]), "the pairs 4..6");
+    let (other, [mut left, mut right]) = (Stream::new(&device).unwrap(), [[0i64; 2]; 2]);
+    matches.write_piece_on(&other, 3, &mut left, &mut right).unwrap();
+    assert_eq!((left.to_vec(), right.to_vec()), matches.piece(3..5).unwrap());
     invalid(matches.write_piece(u64::MAX, &mut ids, &mut [0; 2]), "the join has 5");
     invalid(matches.write_piece(0, &mut ids, &mut [0; 3]), "right has 3 rows, but left has 2");
     assert_eq!((ids, matches.piece::<i64>(5..5)?), ([7; 2], (vec![], vec![])));

@@ -2,6 +2,7 @@
 #ifndef HASHACCEL_ATTENTION_HPP
 #define HASHACCEL_ATTENTION_HPP
 
+#include <cstring>
 #include <hashaccel/array.hpp>
 #include <initializer_list>
 #include <optional>
@@ -142,11 +143,18 @@ class Plan {
   detail::Owner<hashaccel_plan, hashaccel_plan_destroy> plan_;
 };
 
-// What forward writes, and backward and merge read: an output, and each row's statistics.
+// What forward and merge write: an output, and each row's statistics.
 struct Attended {
   Attended(const TensorMut& out, const TensorMut& stats = {}, const TensorMut& lse = {}) {
     raw.out = out.raw, raw.stats = stats.raw, raw.lse = lse.raw;
   }
+  hashaccel_attention_outputs raw = detail::sized<hashaccel_attention_outputs>();
+};
+
+// The same, as backward and merge read it.
+struct AttendedView {
+  AttendedView(const Tensor& out, const Tensor& stats) { raw.out = out.raw, raw.stats = stats.raw; }
+  AttendedView(const Attended& written) : raw(written.raw) {}
   hashaccel_attention_outputs raw = detail::sized<hashaccel_attention_outputs>();
 };
 
@@ -192,7 +200,8 @@ class Attention {
     const auto in = inputs();
     check(hashaccel_attention_forward(on.stream(), &in, &options_, &out.raw));
   }
-  void backward(const StreamRef& on, const Attended& attended, const Gradients& gradients) const {
+  void backward(const StreamRef& on, const AttendedView& attended,
+                const Gradients& gradients) const {
     const auto in = inputs();
     check(hashaccel_attention_backward(on.stream(), &in, &options_, &attended.raw, &gradients.raw));
   }
@@ -222,8 +231,11 @@ class Attention {
 };
 
 // Joins two results of the same queries over disjoint sets of keys. `out` may be `a` itself.
-inline void merge(const StreamRef& on, const Attended& a, const Attended& b, const Attended& out) {
-  check(hashaccel_attention_merge(on.stream(), &a.raw, &b.raw, &out.raw));
+inline void merge(const StreamRef& on, const AttendedView& a, const AttendedView& b,
+                  const Attended& out) {
+  const bool is_in_place = !std::memcmp(&a.raw.out, &out.raw.out, sizeof a.raw.out) &&
+                           !std::memcmp(&a.raw.stats, &out.raw.stats, sizeof a.raw.stats);
+  check(hashaccel_attention_merge(on.stream(), is_in_place ? &out.raw : &a.raw, &b.raw, &out.raw));
 }
 
 }  // namespace hashaccel

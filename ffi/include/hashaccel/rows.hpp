@@ -83,10 +83,11 @@ class Matches {
     return pairs;
   }
   // Fills the outputs with the pairs from `first` on.
-  void write(uint64_t first, Ids left, Ids right = {}) const {
+  void write(uint64_t first, Ids left, Ids right = {}) const { write(on_, first, left, right); }
+  void write(const StreamRef& on, uint64_t first, Ids left, Ids right = {}) const {
     const hashaccel_pair_outputs out{sizeof out, left.array, right.array,
                                      detail::shared_dtype({left, right}), 0};
-    check(hashaccel_matches_write(on_.stream(), get(), first, &out));
+    check(hashaccel_matches_write(on.stream(), get(), first, &out));
   }
   // Every pair's left row and right row.
   std::pair<std::vector<int64_t>, std::vector<int64_t>> pairs() const {
@@ -140,15 +141,27 @@ class SlotReservation {
     requests_.start = start.array(), requests_.step = step.array();
   }
   SlotReservation& occupancy(Output words) { return buckets_.occupancy = words.array(), *this; }
-  SlotReservation& active(Input flags) { return requests_.active = flags.array(), *this; }
+  SlotReservation& active(Input flags) {
+    return requests_.active = flags.array(), requests_.flags = 0, *this;
+  }
+  SlotReservation& active(Span<const uint8_t> flags) {
+    return requests_.active = flags.array(), requests_.flags = HASHACCEL_SLOTS_BYTE_FLAGS, *this;
+  }
   SlotReservation& max_probes(uint64_t buckets) { return requests_.max_probes = buckets, *this; }
   void run(const StreamRef& on, Output bucket, Output slot, Output placed) const {
-    const hashaccel_slot_outputs out{sizeof out, bucket.array(), slot.array(), placed.array(), 0,
-                                     0};
-    check(hashaccel_reserve_slots(on.stream(), &buckets_, &requests_, &out));
+    reserve(on, bucket, slot, placed.array(), 0);
+  }
+  void run(const StreamRef& on, Output bucket, Output slot, Span<uint8_t> placed = {}) const {
+    reserve(on, bucket, slot, placed.array(), HASHACCEL_SLOTS_BYTE_FLAGS);
   }
 
  private:
+  void reserve(const StreamRef& on, Output bucket, Output slot, hashaccel_array placed,
+               uint32_t flags) const {
+    const hashaccel_slot_outputs out{sizeof out, bucket.array(), slot.array(), placed, flags, 0};
+    check(hashaccel_reserve_slots(on.stream(), &buckets_, &requests_, &out));
+  }
+
   hashaccel_buckets buckets_ = detail::sized<hashaccel_buckets>();
   hashaccel_slot_requests requests_ = detail::sized<hashaccel_slot_requests>();
 };

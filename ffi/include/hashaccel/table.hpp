@@ -128,9 +128,18 @@ class Table {
   }
   std::pair<std::vector<K>, std::vector<V>> exported() const {
     std::pair<std::vector<K>, std::vector<V>> all;
-    all.first.resize(export_to());
-    all.second.resize(kind == HASHACCEL_SET ? 0 : all.first.size());
-    if (!all.first.empty()) export_to(all.first, all.second);
+    const auto resize = [&all](uint64_t rows) {
+      all.first.resize(rows), all.second.resize(kind == HASHACCEL_SET ? 0 : rows);
+    };
+    // Another thread may change the table between the count and the copy.
+    for (resize(export_to()); !all.first.empty(); resize(export_to())) {
+      try {
+        resize(export_to(all.first, all.second));
+        break;
+      } catch (const Error& error) {
+        if (std::string(error.what()).find("keys needs bytes") == std::string::npos) throw;
+      }
+    }
     return all;
   }
 

@@ -350,10 +350,20 @@ impl<P: Place> Matches<P> {
         left: impl Sink<'a, I>,
         right: impl Sink<'a, I>,
     ) -> Result<()> {
+        self.write_piece_on(&self.0.stream, first, left, right)
+    }
+
+    /// The same on another stream than the one that probed, such as one that records.
+    pub fn write_piece_on<'a, I: Id>(
+        &self,
+        stream: &impl AsRef<Stream>,
+        first: u64,
+        left: impl Sink<'a, I>,
+        right: impl Sink<'a, I>,
+    ) -> Result<()> {
+        let (left, right) = (Some(left.into_raw()), Some(right.into_raw()));
         // SAFETY: both outputs came from a `Sink`.
-        unsafe {
-            self.0.write(None, first, I::DTYPE, Some(left.into_raw()), Some(right.into_raw()))
-        }
+        unsafe { self.0.write(Some(stream.as_ref()), first, I::DTYPE, left, right) }
     }
 }
 
