@@ -81,10 +81,12 @@ impl Spare {
         Ok(())
     }
 
-    /// At least this much for taking back one batch: the stream's own, if it has any that is idle.
+    /// At least this much for taking back one batch: the stream's own, if that is idle and large enough.
+    /// It is enlarged only if the cap has no room beside it, since it would then stay so.
     pub fn lend_undo(&self, bytes: usize) -> Result<Arc<Memory>> {
         if let Some(shared) = &mut *self.undo.lock()
             && let Some(idle) = Arc::get_mut(shared)
+            && (bytes <= idle.len() || bytes as u64 > self.meter.room())
         {
             return self.enlarge(idle, bytes).map(|()| shared.clone());
         }
@@ -158,6 +160,14 @@ mod tests {
 
     use super::*;
     use crate::memory::LARGEST;
+
+    #[test]
+    fn a_batch_that_needs_more_than_is_reserved_for_undoing_keeps_none_of_it() {
+        let spare = Spare::default();
+        spare.hold_undo(1000).unwrap();
+        assert_eq!(spare.lend_undo(5000).unwrap().len(), 5000);
+        assert_eq!(spare.idle_undo_bytes(), 1000);
+    }
 
     #[test]
     fn no_failed_allocation_loses_what_is_reserved() {

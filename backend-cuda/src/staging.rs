@@ -49,7 +49,7 @@ pub struct Lease<'a> {
 }
 
 impl Staging {
-    /// It starts with one buffer, so that no download fails for want of one.
+    /// It starts with one buffer, so that a download can fail for want of one only beside another.
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let staging = Self { uploads: Pools::new(context), downloads: Pools::new(context) };
         staging.downloads.short.lease()?;

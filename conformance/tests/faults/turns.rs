@@ -217,6 +217,10 @@ impl Turns<'_> {
             assert!(!is_table || now == *before, "{context}: it changed, and does not say so");
         }
         subject.call().expect(context);
-        assert!(subject.entries().keys().eq(after.keys()), "{context}: it does not resume");
+        // Rows that are sent twice count twice in these, and either copy may win under `any`.
+        let twice = ["::sum", "::count", "::any", "reserve_slots"];
+        let (now, name) = (subject.entries(), &self.operation.name);
+        let has_values = twice.iter().any(|end| name.ends_with(end)) || now == *after;
+        assert!(now.keys().eq(after.keys()) && has_values, "{context}: it does not resume");
     }
 }

@@ -1,5 +1,7 @@
 //! Insert, find and erase on a table whose widths are chosen at run time.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use hashaccel_core::op::{self, MAX_WIDTH, TableKind};
 use hashaccel_core::{Address, DType, Result, ensure};
 
@@ -93,10 +95,10 @@ impl RawTable {
         change.finished(batch.run_with_faults(|faults| {
             let mut bound = self.bound.write();
             if id_type == DType::I32 && bound.after(rows) > I32_IDS {
-                bound.ids = self.count_export(stream)?;
+                bound.ids = self.count_export(stream)?.into();
                 check_i32_ids(bound.after(rows))?;
             }
-            bound.ids = bound.after(rows);
+            bound.ids = bound.after(rows).into();
             // SAFETY: the table is locked, and the arrays were checked against the rows.
             change.submitted(unsafe { stream.submit(op::Insert { faults, ..insert }) })
         }))
@@ -232,8 +234,10 @@ impl RawTable {
     }
 
     fn check_ids_fit(&self, stream: &Stream, bound: &Bound, id_type: DType) -> Result<()> {
-        if id_type == DType::I32 && bound.ids > I32_IDS {
-            check_i32_ids(self.count_export(stream)?)?;
+        if id_type == DType::I32 && bound.ids.load(Relaxed) > I32_IDS {
+            let ids = self.count_export(stream)?;
+            bound.ids.store(ids, Relaxed);
+            check_i32_ids(ids)?;
         }
         Ok(())
     }
@@ -276,9 +280,22 @@ mod tests {
 
     #[test]
     fn i32_ids_are_refused_only_where_they_could_overflow() {
-        let growing = Bound { ids: I32_IDS - 10, limit: u64::MAX };
+        let growing = Bound { ids: (I32_IDS - 10).into(), limit: u64::MAX };
         assert!(check_i32_ids(growing.after(10)).is_ok());
         assert!(check_i32_ids(growing.after(11)).is_err());
-        assert!(check_i32_ids(Bound { ids: 5, limit: 100 }.after(u64::MAX)).is_ok());
+        assert!(check_i32_ids(Bound { ids: 5.into(), limit: 100 }.after(u64::MAX)).is_ok());
+    }
+
+    #[cfg(feature = "cpu")]
+    #[test]
+    fn one_count_of_the_ids_serves_later_lookups() -> Result<()> {
+        let (device, schema) =
+            (crate::Device::open("cpu")?, crate::raw::Schema::new(TableKind::INDEX, 4, 0));
+        let table = RawTable::new(device.as_ref(), schema, crate::TableOptions::new())?;
+        // As after that many rows whose keys have all been erased.
+        table.bound.write().ids = (I32_IDS + 1).into();
+        table.check_ids_fit(device.as_ref(), &table.bound.read(), DType::I32)?;
+        assert_eq!(table.bound.read().after(0), 0);
+        Ok(())
     }
 }

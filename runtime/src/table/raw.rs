@@ -1,6 +1,7 @@
 //! A table whose widths are chosen at run time: making it, and the calls that take no rows.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashaccel_core::op::{self, CreateTable, TableKind, TableStatus};
 use hashaccel_core::table::{MAX_LOAD, Table};
@@ -109,15 +110,15 @@ pub struct RawTable {
 /// What the host knows of an index's ids without waiting.
 #[derive(Debug)]
 pub(super) struct Bound {
-    /// They are all under this.
-    pub ids: u64,
+    /// They are all under this. A reader may lower it.
+    pub ids: AtomicU64,
     /// They always will be under this, until `reserve`.
     pub limit: u64,
 }
 
 impl Bound {
     pub fn after(&self, rows: u64) -> u64 {
-        self.ids.saturating_add(rows).min(self.limit)
+        self.ids.load(Relaxed).saturating_add(rows).min(self.limit)
     }
 }
 
@@ -146,7 +147,8 @@ impl RawTable {
         };
         // SAFETY: the operation has no addresses, and its fields were checked.
         let handle = unsafe { stream.submit(create)? }.table;
-        let bound = RwLock::new(Bound { ids: 0, limit: if fixed { capacity } else { u64::MAX } });
+        let bound =
+            RwLock::new(Bound { ids: 0.into(), limit: if fixed { capacity } else { u64::MAX } });
         Ok(Self { stream: stream.clone(), handle, schema, options, is_loading: false, bound })
     }
 
@@ -198,7 +200,7 @@ impl RawTable {
         };
         if self.is_fixed() {
             // Replays of recorded inserts may have filled it.
-            bound.ids = bound.limit;
+            bound.ids = bound.limit.into();
         }
         bound.limit = bound.limit.max(capacity);
         Ok(())
@@ -210,7 +212,7 @@ impl RawTable {
         unsafe { stream.submit(op::Clear { table: self.handle, ..Default::default() }) }
             .map_err(|cause| interrupted(cause, "clear the table again before any other use"))?;
         if !stream.is_recording()? {
-            bound.ids = 0;
+            bound.ids = 0.into();
         }
         Ok(())
     }
