@@ -50,16 +50,9 @@ fn trials() -> Vec<libtest_mimic::Trial> {
             }));
         }
     }
-    // Each takes seconds. These three have every value of every constant, and every form of wgmma's
-    // operands.
-    let usual = [[DType::F16.0, 64, 0], [DType::BF16.0, 128, 0], [DType::F16.0, 256, 1]];
-    let is_soak = std::env::var_os("HASHACCEL_SOAK").is_some();
     for variant in HOPPER.variants() {
         let (name, find) = (format!("nvrtc::sm_90a::{variant}"), || Compiler::find(90, ANY_DRIVER));
-        if is_soak || usual.iter().any(|constants| constants == variant.constants()) {
-            trials
-                .push(trial(&name, "nvrtc", find, move |nvrtc| compiles_cleanly(&nvrtc, variant)));
-        }
+        trials.push(trial(&name, "nvrtc", find, move |nvrtc| compiles_cleanly(&nvrtc, variant)));
     }
     let unknown_card = || Compiler::find(9999, ANY_DRIVER);
     trials.extend([

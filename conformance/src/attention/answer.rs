@@ -105,10 +105,11 @@ impl Problem {
         errors.check(self.tolerance(), 0.0)
     }
 
-    /// An error in a score is one in its weight, so each is held to what a row of the output is.
+    /// An error in a score is one in its weight, so each is held to the output's tolerance, or in
+    /// `f32` to a row's.
     fn check_statistics(&self, want: &Row, stats: Option<&[f64]>, lse: Option<&[f64]>) -> Outcome {
         let near = |got: f64, want: f64| {
-            let bound = (10.0 * self.tolerance()).max(1e-6 * want.abs());
+            let bound = self.tolerance().max(1e-4).max(1e-6 * want.abs());
             got == want || (want.is_finite() && (got - want).abs() <= bound)
         };
         if let Some(got @ &[largest, sum]) = stats {

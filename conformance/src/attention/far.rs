@@ -66,7 +66,10 @@ fn mask_rows_far_apart_are_reached(device: &Device) -> Outcome {
     let keep = Some(Dense::of([1, 1, 3, 2], DType::BOOL, &[1.0, 0.0, 1.0, 0.0, 0.0, 1.0]));
     let problem = means(3, &[1.0, 3.0], DType::F32, MaskParts { keep, ..Default::default() });
     let arrangement = Arrangement::Far { tensor: "keep", axis: 2, reach: 1 << 32 };
-    let staged = Staged::new(&problem, device, Place::Host, arrangement)?;
+    let staged = match Staged::new(&problem, device, Place::Device, arrangement) {
+        Err(Stop::Skipped(_)) => Staged::new(&problem, device, Place::Host, arrangement)?,
+        staged => staged?,
+    };
     staged.run(None)?;
     let out = check_forward(&problem, &staged)?.values;
     require!(

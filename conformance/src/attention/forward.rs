@@ -14,7 +14,7 @@ list_cases!("attention::forward":
         extreme_offsets_and_windows_do_not_overflow,
         empty_sizes_are_valid,
         a_zero_stride_repeats_its_element,
-        views_equal_packed_copies_and_repeat_bit_for_bit,
+        views_are_right_and_results_repeat_bit_for_bit,
         a_few_random_problems_equal_the_reference,
     ]
     long [
@@ -83,7 +83,7 @@ fn a_zero_stride_repeats_its_element(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn views_equal_packed_copies_and_repeat_bit_for_bit(device: &Device) -> Outcome {
+fn views_are_right_and_results_repeat_bit_for_bit(device: &Device) -> Outcome {
     for (seed, dtype) in (0..).zip(FLOATS) {
         let random = &mut Rng::with_seed(seed);
         let sizes = Sizes { batch: 2, heads: 4, kv_heads: 2, ..Sizes::single(37, 90, 16) };

@@ -12,13 +12,14 @@ use super::solve::{check_forward, line, means};
 use super::stored::Positions;
 use super::{Arrangement, Backward, Dense, Gradients, MaskParts, Problem, Sizes, Staged};
 use crate::guarded::Place;
-use crate::{Outcome, list_cases};
+use crate::{Outcome, list_cases, require};
 
 list_cases!("attention::merge":
     quick [
         two_parts_give_the_whole,
         a_huge_bias_loses_no_sum,
         a_part_with_no_keys_is_not_read,
+        sinks_with_no_keys_beside_them_have_their_gradient,
     ]
     long [
         parts_of_every_value_size_add_up_in_place,
@@ -131,6 +132,30 @@ fn a_part_with_no_keys_is_not_read(device: &Device) -> Outcome {
     [[&some, &none], [&none, &some]].into_iter().try_for_each(|parts| {
         let ([out, stats], lse) = merge(&mut layer, parts, Some(DType::BF16))?;
         whole.check_rows(&out, [Some(&stats), Some(&lse)], 1)
+    })
+}
+
+/// The sink weighs as much as the one key, which is in another part.
+fn sinks_with_no_keys_beside_them_have_their_gradient(device: &Device) -> Outcome {
+    FLOATS.into_iter().try_for_each(|dtype| {
+        let [whole, part] = [&[4.0][..], &[]].map(|values| Problem {
+            sinks: Some(line(DType::F32, &[0.0])),
+            ..means(1, values, dtype, MaskParts::default())
+        });
+        let [out, stats] = attend(device, &whole)?;
+        let dout = Dense::of(whole.sizes.out(), dtype, &[1.0]);
+        let backward = Backward { dout, ..Backward::normal(&part, &mut Rng::with_seed(0)) };
+        let mut staged = Staged::new(&part, device, Place::Device, Arrangement::Packed)?;
+        staged.add_backward(&part, &backward)?;
+        staged.replace_per_query("out", &out)?;
+        staged.replace_per_query("stats", &stats)?;
+        staged.run_backward(None)?;
+        let [dq, .., dsinks] =
+            staged.gradients()?.map(|got| got.map(|got| got.values[..].first().copied()));
+        let (dq, dsinks) = (dq.flatten(), dsinks.flatten());
+        let is_right = dq == Some(0.0) && dsinks.is_some_and(|got| (got + 1.0).abs() < 1e-5);
+        require!(is_right, "dq is {dq:?} and dsinks {dsinks:?}, not 0 and -1");
+        Ok(())
     })
 }
 

@@ -163,6 +163,22 @@ fn a_plan_serves_only_the_calls_that_it_was_made_for() {
 }
 
 #[test]
+fn a_plan_that_starts_at_one_query_keeps_its_parts_per_key() {
+    const MOST: usize = 1 << 15;
+    let (device, bias, keep) = (cpu(), [0f32; 16], [true; 16]);
+    let room = PlanOptions::new().max_queries(MOST).max_keys(MOST);
+    let per_key =
+        Mask::new().top_k_by(4, Tensor::new(&bias, [1, 16])).keep(Tensor::new(&keep, [1, 16]));
+    let plan =
+        |queries| Plan::with_options(&device, per_key, [1, 1, queries, 8], [1, 1, 16, 8], room);
+    let [mut from_one, from_two] = [1, 2].map(|queries| plan(queries).unwrap());
+    assert_eq!(from_one.tiles().unwrap().bytes, from_two.tiles().unwrap().bytes);
+    from_one.update(&device, per_key, [1, 1, MOST, 8], [1, 1, 16, 8]).unwrap();
+    let per_pair = Mask::new().keep(Tensor::new(&keep, [2, 8]));
+    invalid(from_one.update(&device, per_pair, [1, 1, 2, 8], [1, 1, 8, 8]), "2 rows of keep");
+}
+
+#[test]
 fn bad_packing_and_pages_are_named() {
     let device = cpu();
     let (packed, batched) = (zeros([1, 2, 6, 8]), zeros([2, 2, 4, 8]));

@@ -114,7 +114,7 @@ impl Attend {
 /// `out` and `stats` are taken as given. They may be those of a [`Merge`] over more keys, and the
 /// gradients are then these keys' share.
 ///
-/// Each gradient is optional, and at least one is present. It is overwritten, never added to: every
+/// Each gradient is optional, and at least one is present; with no keys, only `dsinks` is. It is overwritten, never added to: every
 /// element is written, with zero where no kept pair reaches it. The exception is that of [`Attend`]:
 /// packed positions outside every entry's length are left alone. Gradients are in `F32` or the type
 /// of `q`, each for itself, are summed in `f32`, and overlap nothing.

@@ -167,7 +167,7 @@ impl RawAttention<'_> {
             wanted.push((added, std::array::from_fn(|axis| *shape.get(axis).unwrap_or(&1))));
             Result::Ok(added)
         };
-        let backward = AttendBackward {
+        let mut backward = AttendBackward {
             flags: if deterministic { AttendBackward::DETERMINISTIC } else { 0 },
             dout,
             dq: add("dq", dq, &self.q.shape, types, scores.q_rows)?,
@@ -185,7 +185,12 @@ impl RawAttention<'_> {
             if wanted.is_empty() || scores.is_empty() || scores.keys == 0 {
                 // SAFETY: each gradient was checked against its shape, and may be written.
                 let clear = |&(gradient, shape): &_| unsafe { clear(stream, gradient, shape) };
-                return wanted.iter().try_for_each(clear);
+                wanted.iter().try_for_each(clear)?;
+                // If the output is a merge, sinks have a gradient even with no keys beside them.
+                if dsinks.is_none() || scores.is_empty() {
+                    return Ok(());
+                }
+                [backward.dq, backward.dk, backward.dv, backward.dbias] = [Resolved::ABSENT; 4];
             }
             let forward = Attend { plan, ..forward };
             let backward = AttendBackward { forward: &raw const forward as u64, ..backward };

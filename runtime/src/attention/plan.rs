@@ -52,8 +52,9 @@ pub(super) struct Built {
 ///
 /// A plan made with options has room for lengths, offsets and packing in every batch entry. For other
 /// parts it has room only if the first mask has them, with as many heads. An axis of such a part grows
-/// with the batch or the queries if it is as long as they are at first. After
-/// [`key_starts`](Mask::key_starts), there is room for a column per query.
+/// with the batch or the queries if it is as long as they are at first, but a part with one row stays one
+/// per key, unless it has [`key_starts`](Mask::key_starts). Then it also has room for a column per query.
+/// There is none for a larger `top_k`, or for more blocks than those of the first size come to.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct PlanOptions {
@@ -90,18 +91,24 @@ impl PlanOptions {
             (self.queries.unwrap_or(first.queries), self.keys.unwrap_or(first.keys));
         check_sizes("the plan's largest call", [batch, scores.heads, queries, keys])?;
         let grown = |heads, size, now, most| if heads != 0 && size == now { most } else { size };
+        // Were it otherwise, a plan that starts at a step of decoding would take queries by keys.
+        let rows =
+            |heads, rows| if rows == 1 { 1 } else { grown(heads, rows, first.queries, queries) };
         Ok(MaskShape {
             batch: batch.max(1),
             queries,
             keys,
             keep_batch: grown(first.keep_heads, first.keep_batch, scores.batch, batch),
-            keep_queries: grown(first.keep_heads, first.keep_queries, first.queries, queries),
+            keep_queries: match mask.key_starts.is_present() {
+                true => grown(first.keep_heads, first.keep_queries, first.queries, queries),
+                false => rows(first.keep_heads, first.keep_queries),
+            },
             keep_keys: match mask.key_starts.is_present() {
                 true => first.keep_keys.max(queries.next_multiple_of(8)).min(SIZE_LIMIT - 1),
                 false => grown(first.keep_heads, first.keep_keys, first.keys, keys),
             },
             block_batch: grown(first.block_heads, first.block_batch, scores.batch, batch),
-            top_k_queries: grown(first.top_k_heads, first.top_k_queries, first.queries, queries),
+            top_k_queries: rows(first.top_k_heads, first.top_k_queries),
             ..first
         })
     }
