@@ -47,8 +47,14 @@ struct State {
     sizes: HashMap<Address, u64>,
     /// The sum of `sizes`.
     used: u64,
-    /// What no pool has taken back, to be freed once `last_free` is reached.
-    retired: Vec<(Address, u64)>,
+    /// What no pool has taken back. The older batch takes no more, or busy threads could put its
+    /// event off for ever.
+    retired: [Retired; 2],
+}
+
+/// Allocations and their bytes, to be freed once `last_free` is reached.
+struct Retired {
+    blocks: Vec<(Address, u64)>,
     last_free: Event,
 }
 
@@ -61,6 +67,8 @@ impl Memory {
     /// Starts with nothing allocated.
     pub fn new(context: &Arc<Context>, allocator: Option<Allocator>) -> Result<Self> {
         let wants_pool = context.device.has_pools && allocator.is_none();
+        let batch =
+            || Event::new(context).map(|last_free| Retired { blocks: Vec::new(), last_free });
         Ok(Self {
             context: context.clone(),
             pool: wants_pool.then(|| Pool::new(context)).transpose()?,
@@ -72,8 +80,7 @@ impl Memory {
                 relay: Event::new(context)?,
                 sizes: HashMap::new(),
                 used: 0,
-                retired: Vec::new(),
-                last_free: Event::new(context)?,
+                retired: [batch()?, batch()?],
             }),
         })
     }
@@ -139,9 +146,11 @@ impl Memory {
         // SAFETY: the allocation is alive, and `frees` follows every use of it.
         let to_pool = |frees| unsafe { cuMemFreeAsync(address, frees) };
         if self.pool.is_none() || self.frees.queue("free memory", to_pool).is_err() {
+            let [older, newer] = &mut state.retired;
+            let batch = if older.blocks.is_empty() { older } else { newer };
             // If this fails, so has the device, and no event counts as reached.
-            let _ = state.last_free.record(&self.frees);
-            state.retired.push((address, bytes));
+            let _ = batch.last_free.record(&self.frees);
+            batch.blocks.push((address, bytes));
         }
         drop(state);
         if self.allocator.is_some() {
@@ -151,11 +160,16 @@ impl Memory {
 
     /// Releases the freed memory that no pool has taken back, if no work uses it any more.
     pub fn collect(&self) {
-        let mut state = self.state.lock();
-        if !state.retired.is_empty() && state.last_free.is_reached() {
-            let retired = std::mem::take(&mut state.retired);
+        for _ in 0..2 {
+            let mut state = self.state.lock();
+            let [older, newer] = &mut state.retired;
+            if older.blocks.is_empty() || !older.last_free.is_reached() {
+                return;
+            }
+            let blocks = std::mem::take(&mut older.blocks);
+            std::mem::swap(older, newer);
             drop(state);
-            for (address, bytes) in retired {
+            for (address, bytes) in blocks {
                 // SAFETY: the allocation is alive, and every use of it is done.
                 unsafe { self.give_back(address, bytes) };
             }
@@ -205,7 +219,8 @@ impl Memory {
         }
         if !self.context.may_be_busy() {
             let State { sizes, retired, .. } = &mut *self.state.lock();
-            for (address, bytes) in sizes.drain().chain(retired.drain(..)) {
+            let retired = retired.iter_mut().flat_map(|batch| batch.blocks.drain(..));
+            for (address, bytes) in sizes.drain().chain(retired) {
                 // SAFETY: the allocation is alive, and no work is left.
                 unsafe { self.give_back(address, bytes) };
             }

@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys;
-use hashaccel_core::{DType, Result, Settings};
+use hashaccel_core::{Result, Settings};
 use hashaccel_cuda::internal::{Compiler, Cuda, HOPPER, Version};
 use hashaccel_gpu::Launcher;
 use hashaccel_shaders::Variant;

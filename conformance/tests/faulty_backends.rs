@@ -147,7 +147,7 @@ fn the_suite_catches_each_kind_of_fault() {
     is_caught::<SKIPS_THE_LAST_ROW>("only_unmasked_keys_are_stored", "row 99");
     is_caught::<IGNORES_THE_ROW_MASK>("only_unmasked_keys_are_stored", "new is true");
     is_caught::<IGNORES_THE_DIAGONAL>("small_cases_give_their_known_answers", "[causal]");
-    is_caught::<SCALES_WRONGLY>("copies_and_repeat_bit_for_bit", "f32");
+    is_caught::<SCALES_WRONGLY>("results_repeat_bit_for_bit", "f32");
     is_caught::<SCALES_GRADIENTS_WRONGLY>("gradients_repeat_bit_for_bit", "dq: the error");
     is_caught::<SKIPS_DBIAS>("gradients_repeat_bit_for_bit", "dbias: the error");
     is_caught::<CUTS_A_STRIDE>("packed_and_paged_tensors_are_reached", "tensor: \"v\", axis: 2");

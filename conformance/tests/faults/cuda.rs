@@ -42,6 +42,7 @@ pub const TESTS: &[(&str, fn())] = named![
     a_lost_context_says_so_and_spares_other_devices,
     work_that_is_neither_ordered_nor_finished_loses_the_device,
     closing_frees_nothing_that_work_may_still_use,
+    later_frees_do_not_put_off_an_earlier_one,
     a_failed_read_writes_nothing_later,
     a_long_read_needs_no_more_page_locked_memory,
     a_reserved_table_takes_a_wide_missing_value_with_no_allocation_or_wait,
@@ -165,6 +166,20 @@ fn closing_frees_nothing_that_work_may_still_use() {
 
     // Only the loss of the context takes back what they leaked.
     Trap::always(&[Point::Loss]).around(|| last.write(0, &[1])).0.unwrap_err();
+}
+
+fn later_frees_do_not_put_off_an_earlier_one() {
+    close();
+    let device = lent().unwrap();
+    let streams = [(); 2].map(|()| Stream::new(&device).unwrap());
+    streams.iter().chain([device.as_ref()]).try_for_each(Stream::wait).unwrap();
+    let before = LOANS.load(SeqCst);
+    streams.iter().for_each(|stream| drop(Buffer::<u32>::zeros(stream, 1).unwrap()));
+    assert_eq!(LOANS.load(SeqCst), before + 2);
+    for (stream, left) in streams.iter().zip([1, 0]) {
+        stream.wait().unwrap();
+        assert_eq!(LOANS.load(SeqCst), before + left);
+    }
 }
 
 fn a_long_read_needs_no_more_page_locked_memory() {
