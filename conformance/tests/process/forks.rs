@@ -122,10 +122,7 @@ fn a_child_is_refused_its_parents_gpu_and_can_drop_it_and_exit() {
             let (shared, keys) = (RwLock::new(Set::<u32>::new(&device)?), [3, 1, 4]);
             shared.write().unwrap().insert(&keys)?;
             let (set, buffer) = (Set::<u32>::new(&device)?, Buffer::from_slice(&device, &keys)?);
-            // The simulated driver runs no work until it is waited for, and every free would wait behind it.
-            let stream = Stream::new(&device)?;
-            stream.wait()?;
-            let mut inherited = Some((set, buffer, stream, device));
+            let mut inherited = Some((set, buffer, Stream::new(&device)?, device));
             let find = || shared.read().unwrap().contains(&keys).map(|is| assert!(is == [true; 3]));
             let mut child = || {
                 let (mut set, buffer, stream, device) = inherited.take().unwrap();
