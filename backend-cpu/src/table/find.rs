@@ -2,7 +2,7 @@
 
 use hashaccel_core::op::Find;
 
-use super::kernel::{Candidates, Lookup, View, Want};
+use super::kernel::{Candidates, Lookup, Sieve, View, Want};
 use super::rows::{Column, Rows};
 use super::sorted::{self, Work};
 use super::{ROWS_PER_THREAD, Table, parts_for, wide};
@@ -49,11 +49,12 @@ pub fn in_parts(cpu: &Cpu, rows: usize, work: impl Fn(usize, usize) + Sync) {
     }
 }
 
-/// One thread's lookups. They go through the table's filter for as long as that settles a third of
-/// the rows. Its unsafe methods need what the kernels do.
+/// One thread's lookups. They go through the table's filter, or in cache through another sieve, for as
+/// long as that settles a third of the rows. Its unsafe methods need what the kernels do.
 pub struct Finder<'a> {
     pub table: &'a Table,
     kernel: unsafe fn(&View, &Lookup),
+    sieve: Sieve,
     /// The rows that are still to skip the filter.
     unfiltered: usize,
     /// The candidates to take next.
@@ -62,15 +63,19 @@ pub struct Finder<'a> {
 
 impl<'a> Finder<'a> {
     pub fn new(table: &'a Table) -> Self {
-        match table.store.view.filter {
-            0 => Self::unfiltered(table),
-            _ => Self { table, kernel: table.kernels.find_far, unfiltered: 0, most: SAMPLE },
+        let (view, plain) = (&table.store.view, Self::unfiltered(table));
+        let sieving = Self { unfiltered: 0, most: SAMPLE, ..plain };
+        match table.kernels.sift(view) {
+            _ if view.filter != 0 => Self { kernel: table.kernels.find_far, ..sieving },
+            Some(sieve) => Self { sieve, ..sieving },
+            None => plain,
         }
     }
 
     /// For rows whose buckets are needed anyway.
     pub fn unfiltered(table: &'a Table) -> Self {
-        Self { table, kernel: table.kernels.find, unfiltered: usize::MAX, most: 0 }
+        let (kernel, sieve) = (table.kernels.find, table.kernels.sieve);
+        Self { table, kernel, sieve, unfiltered: usize::MAX, most: 0 }
     }
 
     pub unsafe fn look_up(&mut self, job: Lookup) {
@@ -96,9 +101,10 @@ impl<'a> Finder<'a> {
                 self.unfiltered -= covered;
             } else {
                 let candidates;
-                // SAFETY: the caller's promise, and the table has a filter.
-                (covered, candidates) = unsafe { look_up_filtered(self.table, &job, self.most) };
-                (self.unfiltered, self.most) = match 3 * candidates > 2 * covered {
+                // SAFETY: the caller's promise, and the sieve suits the table.
+                (covered, candidates) =
+                    unsafe { look_up_filtered(self.table, self.sieve, &job, self.most) };
+                (self.unfiltered, self.most) = match 3 * candidates >= 2 * covered {
                     true => (UNFILTERED_ROWS, SAMPLE),
                     false => (0, Candidates::MOST),
                 };
@@ -110,13 +116,18 @@ impl<'a> Finder<'a> {
 
 /// Finishes a job's first rows, up to `most` candidates, and counts both.
 #[inline(never)]
-unsafe fn look_up_filtered(table: &Table, job: &Lookup, most: usize) -> (usize, usize) {
+unsafe fn look_up_filtered(
+    table: &Table,
+    sieve: Sieve,
+    job: &Lookup,
+    most: usize,
+) -> (usize, usize) {
     let (view, mut list) = (&table.store.view, Candidates::NONE);
     let (mut values, mut found) = ([0u64; Candidates::MOST], [0u8; Candidates::MOST]);
     let values = Column::new(values.as_mut_ptr() as u64, 8);
     // SAFETY: the caller's promise. The sieve has written the listed keys and rows.
     unsafe {
-        let covered = (table.kernels.sieve)(view, job, most, &mut list);
+        let covered = sieve(view, job, most, &mut list);
         let keys = Column::new(list.keys.as_ptr() as u64, job.rows.keys.width);
         let (rows, flags) =
             (Rows::unmasked(list.len, keys), Column::new(found.as_mut_ptr() as u64, 1));

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use hashaccel_core::table::{BUCKET_BYTES, Layout};
 
-use super::pipeline::{BLOCK, Block, Idle, prefetch_rows};
+use super::pipeline::{BLOCK, Block, Idle, prefetch_rows, write_block};
 use super::{Lookup, Vector, View, prefetch};
 use crate::table::rows::{Bits, Column, low_bits};
 
@@ -78,6 +78,51 @@ impl Candidates {
         keys: [MaybeUninit::uninit(); Self::MOST],
         rows: [MaybeUninit::uninit(); Self::MOST],
     };
+
+    /// Whether it has room for a block more, without passing `most`.
+    #[inline(always)]
+    pub fn has_room(&self, most: usize) -> bool {
+        self.len + BLOCK <= most.min(Self::MOST)
+    }
+
+    /// Lists those of up to a block of a job's rows that have `passed`, unless they are masked. Then
+    /// reports each row that is not masked by its `answer`: whether it is found, and its value.
+    ///
+    /// # Safety
+    /// The job has these rows, with keys of `K` bytes, and the list has room.
+    #[inline(always)]
+    pub unsafe fn add<const K: usize>(
+        &mut self,
+        job: &Lookup,
+        (start, len): (usize, usize),
+        passed: u64,
+        answer: impl Fn(usize) -> (bool, u64),
+    ) {
+        let (keys, listed) =
+            (job.rows.keys.with_width(K), Column::new(self.keys.as_mut_ptr() as u64, K));
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (kept, mut count) = (job.rows.kept(start, len), self.len);
+            for i in Bits(passed & kept) {
+                listed.write(count, keys.read(start + i));
+                self.rows[count].write(start + i);
+                count += 1;
+            }
+            self.len = count;
+            if job.found.is_some() {
+                write_block(job.found.with_width(1), start, len, |i| answer(i).0.into());
+            }
+            match job.values.width {
+                _ if !job.values.is_some() => {}
+                4 => write_block(job.values.with_width(4), start, len, |i| answer(i).1),
+                _ => write_block(job.values.with_width(8), start, len, |i| answer(i).1),
+            }
+            for i in Bits(!kept & low_bits(len)) {
+                job.found.report(start + i, 0);
+                job.values.report(start + i, job.masked);
+            }
+        }
+    }
 }
 
 /// Reports a job's first rows as missing, and lists those of them that may be there, with their keys
@@ -92,9 +137,7 @@ pub unsafe fn sieve<V: Vector, const K: usize>(
     let (view, job) = (&{ *view }, &{ *job });
     let [mut block, mut next] = [&mut { Block::EMPTY }, &mut { Block::EMPTY }];
     let idle = Idle { bucket: view.address, key: 0 };
-    let (keys, listed) =
-        (job.rows.keys.with_width(K), Column::new(list.keys.as_mut_ptr() as u64, K));
-    let (mut start, mut len) = (0, 0);
+    let (keys, mut start) = (job.rows.keys.with_width(K), 0);
     let (mut held, mut admitted) = ([0; BLOCK], [0; BLOCK]);
     // SAFETY: the caller's promise, and the table has a filter. The list has room for a block more.
     unsafe {
@@ -102,7 +145,7 @@ pub unsafe fn sieve<V: Vector, const K: usize>(
         (block.homes, next.homes) = ([view.address; BLOCK], [view.address; BLOCK]);
         block.load::<K>(view, &job.rows, 0, idle);
         let mut words: [_; BLOCK] = std::array::from_fn(|i| word(view, block.homes[i]));
-        while start < job.rows.len && len + BLOCK <= most.min(Candidates::MOST) {
+        while start < job.rows.len && list.has_room(most) {
             next.load::<K>(view, &job.rows, start + BLOCK, idle);
             prefetch_rows(keys, start + 4 * BLOCK);
             if job.values.is_some() {
@@ -121,23 +164,10 @@ pub unsafe fn sieve<V: Vector, const K: usize>(
                 admitted[i] = u8::from(held[i] & wanted == wanted);
             }
             let passed = V::equal_bytes(&admitted, 1);
-            for i in Bits(passed & !block.masked & low_bits(block.len)) {
-                listed.write(len, keys.read(start + i));
-                list.rows[len].write(start + i);
-                len += 1;
-            }
-            job.found.skip(start).fill(block.len, 0);
-            if job.values.is_some() {
-                match job.values.width {
-                    4 => block.write(job.values.with_width(4), start, |_| job.missing),
-                    _ => block.write(job.values.with_width(8), start, |_| job.missing),
-                }
-                Bits(block.masked).for_each(|i| job.values.write(start + i, job.masked));
-            }
+            list.add::<K>(job, (start, block.len), passed, |_| (false, job.missing));
             start += block.len;
             (block, next) = (next, block);
         }
     }
-    list.len = len;
     start
 }

@@ -54,7 +54,6 @@ impl Lookup {
 struct Seen {
     /// Of no meaning where the row has no slot.
     payloads: [u64; BLOCK],
-    /// If payloads are wanted, it may say only whether the row has a slot.
     slots: [u8; BLOCK],
     /// Zero only if the bucket is known to have no marks.
     passed: [u8; BLOCK],
@@ -69,8 +68,6 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
     // The zero bucket holds nothing but the key 1, and is never full.
     let miss = Idle { bucket: view.bucket(view.layout.buckets()), key: 2 };
     let cached = is_cached(&view.layout);
-    // Octets wait for the second-level cache, unless their lines come while the next block is hashed.
-    let fetches_early = V::TAKES_OCTETS && cached && view.layout.bytes() > 256 << 10;
     let mut mostly_missed = false;
     // Marks only end a search early. Out of cache they are not worth their lines while every key
     // seems to be there, and a search then goes on from any full bucket. That needs there to be no holes.
@@ -80,8 +77,7 @@ pub unsafe fn find<V: Vector, const K: usize, const P: usize>(view: &View, job: 
         block.load::<K>(view, &job.rows, 0, miss);
         block.prefetch();
         for start in (0..job.rows.len).step_by(BLOCK) {
-            let due = fetches_early.then_some(&*block);
-            next.load_beside::<K>(view, &job.rows, start + BLOCK, miss, due);
+            next.load::<K>(view, &job.rows, start + BLOCK, miss);
             let mut ahead = Ahead::of(next, !cached);
             match (cached, mostly_missed, use_marks) {
                 (false, _, true) => seen.look_far::<V, K, P>(view, block, &mut ahead),
@@ -174,10 +170,6 @@ impl Seen {
         self.passed = [1; BLOCK];
         // SAFETY: the caller's promise.
         unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if V::TAKES_OCTETS && payloads && super::octets::suits(K, P) {
-                return super::octets::look::<K, P>(block, &mut self.slots, &mut self.payloads);
-            }
             if !payloads || P == 0 {
                 return self.look_for_slots::<V, K, P>(block);
             }
@@ -216,16 +208,6 @@ impl Seen {
     ) {
         // SAFETY: the caller's promise.
         unsafe {
-            #[cfg(target_arch = "x86_64")]
-            if V::TAKES_OCTETS && !view.has_holes && super::octets::is_sparse(&view.layout) {
-                (self.slots, self.passed) = ([NO_SLOT; BLOCK], [0; BLOCK]);
-                for i in Bits(super::octets::found_or_full::<K, P>(block)) {
-                    let home = Bucket::<K, P>(block.homes[i]);
-                    (self.slots[i], self.payloads[i]) = home.get::<V>(block.stored[i]);
-                    self.passed[i] = *view.marks_of(home.0);
-                }
-                return;
-            }
             // In one loop the loads of buckets and marks overlap, which gains more than pairs do.
             for group in block.groups() {
                 for i in group..group + GROUP {

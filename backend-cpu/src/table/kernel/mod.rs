@@ -15,6 +15,8 @@ mod pairs;
 mod pipeline;
 mod remove;
 mod renew;
+#[cfg(target_arch = "x86_64")]
+mod sift;
 pub mod single;
 pub mod tags;
 mod vector;
@@ -112,6 +114,10 @@ impl Owners {
     }
 }
 
+/// Settles some of a job's first rows, and lists others, which it reports as missing: `most` are enough.
+/// It counts both together.
+pub type Sieve = unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize;
+
 /// The kernels for one kind of table. Each needs the table to be alive, its arrays to hold the rows
 /// named, and no other thread to be writing the buckets that it touches.
 #[derive(Clone, Copy)]
@@ -121,7 +127,8 @@ pub struct Kernels {
     pub find_far: unsafe fn(&View, &Lookup),
     pub insert: unsafe fn(&View, &Insertion) -> Tally,
     /// Only for a table that has a filter.
-    pub sieve: unsafe fn(&View, &Lookup, most: usize, &mut Candidates) -> usize,
+    pub sieve: Sieve,
+    sift: Option<Sieve>,
     pub route: unsafe fn(&View, Owners, keys: Column, owners: &mut [u8]),
     /// Only for a wide table.
     pub tags: unsafe fn(&Hasher, &Secrets, keys: Column, len: usize, tags: Column),
@@ -250,7 +257,11 @@ macro_rules! kernels {
             let (find, insert, sieve) = (find::<K, P>, insert::<K, P>, sieve::<K>);
             let (export, evict, remove) = (export::<K, P>, evict::<K, P>, remove::remove::<K, P>);
             let (route, resettle) = (route::<K>, resettle::<K, P>);
-            Some(Kernels { find, find_far: find, insert, sieve, route, tags, export, evict, resettle, remove })
+            #[cfg(target_arch = "x86_64")]
+            let sift = <$vector>::TAKES_OCTETS.then_some(sift::sift::<K, P> as Sieve);
+            #[cfg(not(target_arch = "x86_64"))]
+            let sift = None;
+            Some(Kernels { find, find_far: find, insert, sieve, sift, route, tags, export, evict, resettle, remove })
         }
         |sizes| match sizes {
             (4, 0) => sized::<4, 0>(),
@@ -265,6 +276,13 @@ macro_rules! kernels {
 }
 
 impl Kernels {
+    /// The sieve for a table in cache, if these kernels have one that suits it as it is now.
+    pub fn sift(&self, view: &View) -> Option<Sieve> {
+        let slots = u64::from(view.layout.buckets()) * u64::from(view.layout.slots);
+        let is_sparse = 2 * view.layout.capacity <= slots;
+        self.sift.filter(|_| is_cached(&view.layout) && is_sparse && !view.has_holes)
+    }
+
     pub fn new(isa: Isa, (key_bytes, payload_bytes): (u32, u32)) -> Result<Self> {
         let sized: fn((u32, u32)) -> Option<Self> = match isa {
             #[cfg(target_arch = "x86_64")]

@@ -1,4 +1,4 @@
-//! Lookups in a cached table with AVX2, eight rows at a time.
+//! Compares keys with their home buckets on AVX2, eight rows at a time.
 //!
 //! Taking each row's comparison to a scalar register, and from there to memory, costs more than the
 //! comparison. Here eight are merged while they are vectors.
@@ -6,35 +6,30 @@
 use std::arch::x86_64::*;
 use std::array::from_fn;
 
-use hashaccel_core::table::Layout;
+use super::bucket::Bucket;
+use super::pipeline::{BLOCK, GROUP};
+use crate::table::rows::Column;
 
-use super::bucket::{Bucket, NO_SLOT};
-use super::pipeline::{BLOCK, Block, GROUP};
-
-/// Whether so few buckets can be full that [`found_or_full`] settles nearly every miss.
-#[inline(always)]
-pub fn is_sparse(layout: &Layout) -> bool {
-    2 * layout.capacity <= u64::from(layout.buckets()) * u64::from(layout.slots)
-}
-
-/// The rows that are found, or whose home is full. In a table with no holes, all others are absent.
+/// The rows of a block that are found, or whose home is full.
 ///
 /// # Safety
-/// The processor has AVX2, and the block's homes may be read.
+/// The processor has AVX2, and the keys and their homes may be read.
 #[inline(always)]
-pub unsafe fn found_or_full<const K: usize, const P: usize>(block: &Block) -> u64 {
-    let (slots, mut rows) = (Bucket::<K, P>::SLOTS, 0);
-    for group in block.groups() {
+pub unsafe fn found_or_full<const K: usize, const P: usize>(
+    keys: Column,
+    homes: &[usize; BLOCK],
+) -> u64 {
+    let (others, mut rows) = (Bucket::<K, P>::SLOTS - 1, 0);
+    for group in (0..BLOCK).step_by(GROUP) {
         // SAFETY: the caller's promise.
         unsafe {
             let mut signs = [_mm256_setzero_si256(); GROUP];
-            for (i, sign) in (group..).zip(&mut signs) {
-                let (home, last) = (block.homes[i], K * (slots - 1));
-                let last_key = _mm256_and_si256(half(home, last / 32), bytes(last % 32, K));
-                *sign = _mm256_or_si256(matches::<K>(home, block.stored[i], slots - 1), last_key);
+            for i in 0..GROUP {
+                let (home, key) = (homes[group + i], keys.read(group + i));
+                let last = _mm256_and_si256(half(home, K * others / 32), bytes(K * others % 32, K));
+                signs[i] = _mm256_or_si256(matches::<K>(home, key, others), last);
             }
-            let clear = are_zero(signs);
-            rows |= u64::from(!_mm256_movemask_ps(_mm256_castsi256_ps(clear)) as u8) << group;
+            rows |= u64::from(!lanes(are_zero(signs))) << group;
         }
     }
     rows
@@ -45,48 +40,48 @@ pub const fn suits(key_bytes: usize, payload_bytes: usize) -> bool {
     payload_bytes == 0 || payload_bytes == key_bytes
 }
 
-/// Gives each row's payload. Its slot is [`NO_SLOT`] if it has none, and otherwise of no meaning.
+/// Gives each row of a block its payload, or else zero, and returns the rows that are not found. The key
+/// 0 is found in any empty slot.
 ///
 /// # Safety
 /// As for [`found_or_full`].
 #[inline(always)]
 pub unsafe fn look<const K: usize, const P: usize>(
-    block: &Block,
-    slots: &mut [u8; BLOCK],
+    keys: Column,
+    homes: &[usize; BLOCK],
     payloads: &mut [u64; BLOCK],
-) {
-    for group in block.groups() {
+) -> u64 {
+    let mut missed = 0;
+    for group in (0..BLOCK).step_by(GROUP) {
         // SAFETY: the caller's promise, and a group lies within the arrays.
         unsafe {
             let [mut equal, mut found] = [[_mm256_setzero_si256(); GROUP]; 2];
             for i in 0..GROUP {
-                let home = block.homes[group + i];
-                equal[i] = matches::<K>(home, block.stored[group + i], Bucket::<K, P>::SLOTS);
+                let home = homes[group + i];
+                equal[i] = matches::<K>(home, keys.read(group + i), Bucket::<K, P>::SLOTS);
                 found[i] = _mm256_and_si256(equal[i], half(home, 1));
             }
-            let missed = are_zero(equal);
-            let missed = _mm_packs_epi32(
-                _mm256_castsi256_si128(missed),
-                _mm256_extracti128_si256::<1>(missed),
-            );
-            let missed =
-                _mm_and_si128(_mm_packs_epi16(missed, missed), _mm_set1_epi8(NO_SLOT as i8));
-            _mm_storel_epi64(slots[group..].as_mut_ptr().cast(), missed);
+            missed |= u64::from(lanes(are_zero(equal))) << group;
             if P == 0 {
                 continue;
             }
             for (first, &four) in [0, 4].into_iter().zip(found.as_chunks().0) {
                 let mut words = merge(four);
                 if P == 4 {
-                    words = _mm256_srli_epi64::<32>(_mm256_or_si256(
-                        words,
-                        _mm256_slli_epi64::<32>(words),
-                    ));
+                    words = _mm256_or_si256(words, _mm256_slli_epi64::<32>(words));
+                    words = _mm256_srli_epi64::<32>(words);
                 }
                 _mm256_storeu_si256(payloads[group + first..].as_mut_ptr().cast(), words);
             }
         }
     }
+    missed
+}
+
+#[inline(always)]
+unsafe fn lanes(words: __m256i) -> u8 {
+    // SAFETY: the caller's promise.
+    unsafe { _mm256_movemask_ps(_mm256_castsi256_ps(words)) as u8 }
 }
 
 #[inline(always)]

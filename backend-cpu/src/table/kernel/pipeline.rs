@@ -2,7 +2,6 @@
 
 use std::hint::select_unpredictable;
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 use hashaccel_core::table::Probe;
 
@@ -52,20 +51,6 @@ impl Block {
         start: usize,
         idle: Idle,
     ) {
-        // SAFETY: the caller's promise.
-        unsafe { self.load_beside::<K>(view, rows, start, idle, None) }
-    }
-
-    /// The same, while it prefetches the homes of a block that is `due`.
-    #[inline(always)]
-    pub unsafe fn load_beside<const K: usize>(
-        &mut self,
-        view: &View,
-        rows: &Rows,
-        start: usize,
-        idle: Idle,
-        due: Option<&Self>,
-    ) {
         self.len = rows.len.saturating_sub(start).min(BLOCK);
         if self.len == 0 {
             return;
@@ -75,9 +60,8 @@ impl Block {
         unsafe {
             // Given a constant length, the compiler turns the loop into unrolled vector code.
             match len {
-                BLOCK if due.is_none() => self.hash(view, keys, start, BLOCK, None),
-                BLOCK => self.hash(view, keys, start, BLOCK, due),
-                _ => self.hash(view, keys, start, len, None),
+                BLOCK => self.hash(view, keys, start, BLOCK),
+                _ => self.hash(view, keys, start, len),
             }
             self.masked = low_bits(len) & !rows.kept(start, len);
         }
@@ -86,30 +70,16 @@ impl Block {
     }
 
     #[inline(always)]
-    unsafe fn hash(
-        &mut self,
-        view: &View,
-        keys: Column,
-        start: usize,
-        len: usize,
-        due: Option<&Self>,
-    ) {
-        // No more at once than a core has lines in flight.
-        let prefetch_due = |rows: Range<usize>| {
-            due.inspect(|due| due.homes[rows].iter().for_each(|&home| prefetch(home as *const u8)));
-        };
-        prefetch_due(0..24);
+    unsafe fn hash(&mut self, view: &View, keys: Column, start: usize, len: usize) {
         // In one loop, the multiplications would make a chain too long for a core to overlap.
         for i in 0..len {
             // SAFETY: the caller's promise.
             let key = unsafe { keys.read(start + i) };
             (self.stored[i], self.hashes[i]) = (key, view.hasher.first_round(key));
         }
-        prefetch_due(24..44);
         for i in 0..len {
             self.hashes[i] = view.hasher.second_round(self.hashes[i]);
         }
-        prefetch_due(44..BLOCK);
         for i in 0..len {
             let (home, stored) = view.layout.locate(self.stored[i], self.hashes[i]);
             (self.stored[i], self.homes[i]) = (stored, view.bucket(home));
@@ -151,11 +121,7 @@ impl Block {
     #[inline(always)]
     pub unsafe fn write(&self, column: Column, start: usize, word: impl Fn(usize) -> u64) {
         // SAFETY: the caller's promise.
-        let write = |i: usize| unsafe { column.write(start + i, word(i)) };
-        match self.len {
-            BLOCK.. => (0..BLOCK).for_each(write),
-            len => (0..len).for_each(write),
-        }
+        unsafe { write_block(column, start, self.len, word) }
     }
 
     /// Row `i` of this block, which starts at row `start`, still at its home.
@@ -168,6 +134,17 @@ impl Block {
             stored: self.stored[i],
             row: start + i,
         }
+    }
+}
+
+/// Writes a word for each of up to a block of rows. A whole block gets unrolled vector code.
+#[inline(always)]
+pub unsafe fn write_block(column: Column, start: usize, len: usize, word: impl Fn(usize) -> u64) {
+    // SAFETY: the caller's promise.
+    let write = |i: usize| unsafe { column.write(start + i, word(i)) };
+    match len {
+        BLOCK.. => (0..BLOCK).for_each(write),
+        len => (0..len).for_each(write),
     }
 }
 

@@ -12,6 +12,7 @@ pub trait Vector {
     const TAKES_PAIRS: bool = false;
 
     /// Whether it has AVX2 and no more, and so does best with eight rows at a time.
+    #[cfg(target_arch = "x86_64")]
     const TAKES_OCTETS: bool = false;
 
     /// A bit for each of the first `slots` keys of the aligned `bucket`, set if it is `key`.

@@ -111,6 +111,28 @@ fn rare_misses_among_hits_in_a_large_full_table_are_answered() {
 }
 
 #[test]
+fn rare_hits_among_misses_in_a_small_table_are_answered() {
+    for cpu in Isa::available().map(|isa| cpu(isa, 1)) {
+        // The seeds give the bucket to which the key 0 hashes each number of keys.
+        for (shape, seed) in SHAPES.into_iter().flat_map(|shape| (0..24).map(move |at| (shape, at)))
+        {
+            let mut pair = Pair::new(&cpu, CreateTable { seed, load: 0.45, ..create(shape, 500) });
+            let mut stored = pair.keys(500, 1 << 30);
+            stored[0] = u64::from(seed % 8 == 0);
+            pair.insert(&stored).unwrap();
+            let mut keys = pair.keys(1500 + seed as usize, 1 << 30);
+            keys.iter_mut().step_by(40).zip(&stored).for_each(|(key, hit)| *key = *hit);
+            keys[1] = 0;
+            keys[1300..1400].copy_from_slice(&stored[..100]);
+            (0..2).for_each(|_| pair.find(&keys));
+            pair.find(&keys[..1000]);
+            pair.erase(&stored[..100]);
+            pair.find(&keys);
+        }
+    }
+}
+
+#[test]
 fn the_filter_drops_no_key_as_hits_and_misses_take_turns() {
     for cpu in Isa::available().map(|isa| cpu(isa, 1)).chain([best(3)]) {
         for &shape in &SHAPES[..10] {
