@@ -37,7 +37,7 @@ const size_t PAGE = sysconf(_SC_PAGESIZE);
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 int allocate(char** address, size_t bytes, Kind kind, Context& context) {
-  constexpr size_t ADDRESSES = 4ull << 40, MOST_POISON = 4 << 20, MOST_BEFORE_WORK = 2000;
+  constexpr size_t ADDRESSES = 16ull << 40, MOST_POISON = 4 << 20, MOST_BEFORE_WORK = 2000;
   constexpr int FLAGS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
   static char* const first = static_cast<char*>(mmap(nullptr, ADDRESSES, PROT_NONE, FLAGS, -1, 0));
   static size_t taken = 0;
