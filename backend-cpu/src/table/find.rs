@@ -1,5 +1,7 @@
 //! Looks a batch up. Threads take runs of rows, and share nothing but the table.
 
+use std::mem::MaybeUninit;
+
 use hashaccel_core::op::Find;
 
 use super::kernel::{Candidates, Lookup, Sieve, View, Want};
@@ -122,12 +124,13 @@ unsafe fn look_up_filtered(
     job: &Lookup,
     most: usize,
 ) -> (usize, usize) {
-    let (view, mut list) = (&table.store.view, Candidates::NONE);
+    let (view, mut room) = (&table.store.view, MaybeUninit::uninit());
+    let list = Candidates::new(&mut room);
     let (mut values, mut found) = ([0u64; Candidates::MOST], [0u8; Candidates::MOST]);
     let values = Column::new(values.as_mut_ptr() as u64, 8);
     // SAFETY: the caller's promise. The sieve has written the listed keys and rows.
     unsafe {
-        let covered = sieve(view, job, most, &mut list);
+        let covered = sieve(view, job, most, list);
         let keys = Column::new(list.keys.as_ptr() as u64, job.rows.keys.width);
         let (rows, flags) =
             (Rows::unmasked(list.len, keys), Column::new(found.as_mut_ptr() as u64, 1));

@@ -73,11 +73,16 @@ pub struct Candidates {
 
 impl Candidates {
     pub const MOST: usize = 768;
-    pub const NONE: Self = Self {
-        len: 0,
-        keys: [MaybeUninit::uninit(); Self::MOST],
-        rows: [MaybeUninit::uninit(); Self::MOST],
-    };
+
+    /// An empty list. Unlike a constant, it is not filled with zeros first.
+    #[inline(always)]
+    pub fn new(room: &mut MaybeUninit<Self>) -> &mut Self {
+        // SAFETY: the other fields need no value.
+        unsafe {
+            (&raw mut (*room.as_mut_ptr()).len).write(0);
+            room.assume_init_mut()
+        }
+    }
 
     /// Whether it has room for a block more, without passing `most`.
     #[inline(always)]

@@ -17,6 +17,13 @@ const MANY: u32 = 16;
 /// So few misses are left over without a look at whether their homes are full.
 const FEW: u32 = 4;
 
+/// No vector of them crosses a cache line.
+#[repr(C, align(64))]
+struct Arrays {
+    homes: [[usize; BLOCK]; 2],
+    payloads: [u64; BLOCK],
+}
+
 /// A [`Sieve`](super::Sieve) for a sparse table that has no holes. It needs no sample: it fills the list,
 /// or stops, perhaps at once, where it is of no use.
 pub unsafe fn sift<const K: usize, const P: usize>(
@@ -67,8 +74,9 @@ unsafe fn take_blocks<const K: usize, const P: usize, const HITS: bool>(
 ) -> usize {
     let keys = job.rows.keys.with_width(K);
     let from = |row: usize| Column::at_pointer(keys.at(row), K);
-    let [mut homes, mut next] = [&mut [0; BLOCK], &mut [0; BLOCK]];
-    let mut payloads = [0; BLOCK];
+    let Arrays { homes: [homes, next], payloads } =
+        &mut Arrays { homes: [[0; BLOCK]; 2], payloads: [0; BLOCK] };
+    let (mut homes, mut next) = (homes, next);
     // SAFETY: the caller's promise. The rows are the job's.
     unsafe {
         let has_zero = Bucket::<K, P>(view.bucket(view.layout.buckets())).keys().read(0) != 0;
@@ -83,7 +91,7 @@ unsafe fn take_blocks<const K: usize, const P: usize, const HITS: bool>(
             let (block, rows) = (from(start), (start, BLOCK));
             let zeros = if HITS || has_zero { zeros(block) } else { 0 };
             if HITS {
-                let missed = octets::look::<K, P>(block, homes, &mut payloads) | zeros;
+                let missed = octets::look::<K, P>(block, homes, payloads) | zeros;
                 let left = match missed.count_ones() {
                     ..=FEW => missed,
                     _ => missed & found_or_full::<K, P>(block, homes) | zeros,

@@ -20,8 +20,8 @@ use super::rows::{Bits, Rows};
 use crate::Cpu;
 use crate::memory::Memory;
 
-/// A chunk has a row for every two buckets, up to this many rows. Longer ones gain little.
-const MOST_ROWS: usize = 1 << 22;
+/// A chunk has a row for every bucket, up to this many rows. Longer ones are not worth their scratch.
+const MOST_ROWS: usize = 1 << 23;
 
 /// A shorter chunk seldom comes to a page twice.
 const LEAST_ROWS: usize = 1 << 18;
@@ -146,7 +146,7 @@ fn bucket_bytes(layout: &Layout) -> u64 {
 
 /// The rows of the longest chunk.
 fn most_rows(layout: &Layout) -> usize {
-    (layout.buckets() as usize).div_ceil(2).min(MOST_ROWS)
+    (layout.buckets() as usize).min(MOST_ROWS)
 }
 
 /// Whether three in four of a sample of the rows would each wait for a page of their own. Those do not

@@ -25,7 +25,7 @@ fn narrow_shapes() -> impl Iterator<Item = Shape> {
 /// A table with so many buckets that its chunks have rows for three threads.
 fn roomy(shape: Shape) -> CreateTable {
     let slots = Spec::new(&create(shape, 0)).layout(0).unwrap().slots;
-    CreateTable { load: 1.0 / f64::from(slots), ..create(shape, 110_000) }
+    CreateTable { load: 2.0 / f64::from(slots), ..create(shape, 110_000) }
 }
 
 #[test]
