@@ -140,6 +140,8 @@ static void rows_are_grouped_joined_and_given_slots(const Device& device) {
   std::vector<uint8_t> wanted{1, 0, 1}, got(3);
   SlotReservation(1, fill = {0, 1}, start, step).active(wanted).run(device, bucket, slot, got);
   HOLDS(got == std::vector<uint8_t>{1, 0, 0});
+  SlotReservation(2, fill = {0, 0}, start, step).active({}).run(device, {}, slot, {});
+  HOLDS(slot == Words{0, 1, 0});
 }
 
 // Q and K are zeros, so each row is the mean of the values that it keeps.

@@ -468,9 +468,9 @@ typedef struct hashaccel_attention_path {
 //
 // With any of the max_ fields, there is room for lengths, offsets and packing in every batch entry. For
 // other parts there is room only if the first mask has them, with as many heads. An axis of such a part
-// grows with the batch or the queries if it is as long as they are at first, but a part with one row
-// stays one per key, unless it has key_starts. There is no room for a larger top_k, or for more blocks
-// than those of the first size come to. An update passes over the max_ fields.
+// grows with the batch or the queries if it is as long as they are at first, but a bias of top_k with
+// one row stays one per key, as does a keep with no key_starts. There is no room for a larger top_k, or
+// for more blocks than those of the first size come to. An update passes over the max_ fields.
 typedef struct hashaccel_plan_options {
   // The size of this struct.
   uint64_t size;

@@ -114,10 +114,11 @@ impl Attend {
 /// `out` and `stats` are taken as given. They may be those of a [`Merge`] over more keys, and the
 /// gradients are then these keys' share.
 ///
-/// Each gradient is optional, and at least one is present; with no keys, only `dsinks` is. It is overwritten, never added to: every
-/// element is written, with zero where no kept pair reaches it. The exception is that of [`Attend`]:
-/// packed positions outside every entry's length are left alone. Gradients are in `F32` or the type
-/// of `q`, each for itself, are summed in `f32`, and overlap nothing.
+/// Each gradient is optional, and at least one is present; with no keys, only `dsinks` is. Each is
+/// overwritten, never added to: every element is written, with zero where no kept pair reaches it.
+/// The exception is that of [`Attend`]: packed positions outside every entry's length are left alone.
+/// Gradients are in `F32` or the type of `q`, each for itself, are summed in `f32`, and overlap
+/// nothing.
 ///
 /// Nothing past an entry's lengths has an effect, even NaN in any input; nor has the bias of a masked
 /// pair. Within the lengths, `q`, `k`, `v`, `out` and `dout` may be taken to be finite.
@@ -129,7 +130,7 @@ pub struct AttendBackward {
     /// The size of this struct.
     pub size: u64,
     /// The host address of the forward operation, which [`Self::forward`] reads. Here its `out` and
-    /// `stats` are inputs, with any strides. It has no `lse` and no page table, and `keys` is not zero.
+    /// `stats` are inputs, with any strides. It has no `lse` and no page table.
     pub forward: u64,
     /// [`Self::DETERMINISTIC`], or zero.
     pub flags: u64,

@@ -144,6 +144,8 @@ class SlotReservation {
   SlotReservation& active(Input flags) {
     return requests_.active = flags.array(), requests_.flags = 0, *this;
   }
+  // The forms for bytes are templates only so that `{}` is not ambiguous.
+  template <class = void>
   SlotReservation& active(Span<const uint8_t> flags) {
     return requests_.active = flags.array(), requests_.flags = HASHACCEL_SLOTS_BYTE_FLAGS, *this;
   }
@@ -151,7 +153,8 @@ class SlotReservation {
   void run(const StreamRef& on, Output bucket, Output slot, Output placed) const {
     reserve(on, bucket, slot, placed.array(), 0);
   }
-  void run(const StreamRef& on, Output bucket, Output slot, Span<uint8_t> placed = {}) const {
+  template <class = void>
+  void run(const StreamRef& on, Output bucket, Output slot, Span<uint8_t> placed) const {
     reserve(on, bucket, slot, placed.array(), HASHACCEL_SLOTS_BYTE_FLAGS);
   }
 

@@ -52,9 +52,10 @@ pub(super) struct Built {
 ///
 /// A plan made with options has room for lengths, offsets and packing in every batch entry. For other
 /// parts it has room only if the first mask has them, with as many heads. An axis of such a part grows
-/// with the batch or the queries if it is as long as they are at first, but a part with one row stays one
-/// per key, unless it has [`key_starts`](Mask::key_starts). Then it also has room for a column per query.
-/// There is none for a larger `top_k`, or for more blocks than those of the first size come to.
+/// with the batch or the queries if it is as long as they are at first, but a bias of `top_k` with one
+/// row stays one per key. So does a `keep`, unless it has [`key_starts`](Mask::key_starts), after which
+/// there is room for a column per query. There is none for a larger `top_k`, or for more blocks than
+/// those of the first size come to.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct PlanOptions {
