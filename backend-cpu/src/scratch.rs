@@ -104,9 +104,7 @@ impl Spare {
 
     /// Runs one of the operations on scratch.
     pub fn submit(&self, op: Op<'_>) -> Result<()> {
-        let (sets_cap, mut trimmed) = (matches!(op, Op::CapScratch(_)), Ok(()));
-        self.meter.submit(op, || trimmed = self.trim())?;
-        if sets_cap { trimmed } else { Ok(()) }
+        self.meter.submit(op, || self.trim())
     }
 
     /// Notes that this much, which the stream holds, is reserved.

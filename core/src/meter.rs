@@ -59,15 +59,16 @@ impl Meter {
         }
     }
 
-    /// Runs one of the operations on scratch. `release` frees what the backend holds idle.
-    pub fn submit(&self, op: Op<'_>, release: impl FnOnce()) -> Result<()> {
+    /// Runs one of the operations on scratch. `release` frees what the backend holds idle, and its
+    /// failure is that of setting a cap. Elsewhere what it fails to free still counts, so the cap refuses
+    /// whatever needed its room.
+    pub fn submit(&self, op: Op<'_>, release: impl FnOnce() -> Result<()>) -> Result<()> {
         match op {
             Op::CapScratch(op) => {
                 self.cap.store(op.cap, Relaxed);
-                if self.held.load(Relaxed) > op.cap {
-                    release();
-                }
+                let released = if self.held.load(Relaxed) > op.cap { release() } else { Ok(()) };
                 self.peak.store(self.held.load(Relaxed), Relaxed);
+                released?;
             }
             Op::ScratchStatus(op) => {
                 (op.cap, op.held) = (self.cap.load(Relaxed), self.held.load(Relaxed));
@@ -76,7 +77,7 @@ impl Meter {
             Op::CountScratch(op) => {
                 self.held.fetch_sub(op.returned, Relaxed);
                 self.outside.fetch_sub(op.returned, Relaxed);
-                self.take(op.taken, release)?;
+                self.take(op.taken, || _ = release())?;
                 self.outside.fetch_add(op.taken, Relaxed);
             }
             other => return Err(other.unsupported()),

@@ -74,14 +74,11 @@ impl Stream {
     /// Runs one of the operations on scratch.
     pub fn meter(&self, op: Op<'_>) -> Result<()> {
         if let Op::ScratchStatus(_) = op {
-            return self.meter.submit(op, || ());
+            return self.meter.submit(op, || Ok(()));
         }
         // Held throughout, so that no pass finds its room taken once it has asked how much there is.
         let mut scratch = self.scratch.lock();
-        // What cannot be freed still counts, so the cap refuses whatever needed its room.
-        let (sets_cap, mut trimmed) = (matches!(op, Op::CapScratch(_)), Ok(()));
-        self.meter.submit(op, || trimmed = self.trim(&mut scratch))?;
-        if sets_cap { trimmed } else { Ok(()) }
+        self.meter.submit(op, || self.trim(&mut scratch))
     }
 
     /// Frees the scratch that is neither reserved nor recorded. A block that has outgrown its

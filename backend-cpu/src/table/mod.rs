@@ -120,7 +120,9 @@ impl Table {
                 cpu.spare.release();
             }
             cpu.spare.hold_undo(undo)?;
-            Scratch::reserve(cpu, if stages == 0 { 0 } else { rows })?;
+            if stages > 0 {
+                cpu.spare.hold(&mut cpu.spare.stages.lock(), stages)?;
+            }
             sorted::reserve(cpu, self, rows, cells)?;
             cpu.spare.keep(Shares { stages, sorted: cells, undo });
             // The first time that a thread sleeps, `parking_lot` may allocate.

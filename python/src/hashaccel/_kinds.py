@@ -32,6 +32,15 @@ def _view_on(name: str, array: Any, stream: int | None) -> View:
     return dlpack_view(name, capsule)
 
 
+def _masked_vectors(name: str, nulls: Any) -> Any:
+    rows = nulls.all(axis=1)
+    if (rows != nulls.any(axis=1)).any():
+        raise InvalidArgument(
+            f"{name} has partly masked vectors; mask each whole, or pass a tuple of columns"
+        )
+    return rows
+
+
 class Kind:
     """NumPy. Lists, and other libraries' host arrays, give results of this kind too."""
 
@@ -51,13 +60,9 @@ class Kind:
         view = numpy_view(name, np.asarray(array), packed)
         nulls = np.ma.getmask(array)
         if nulls is not np.ma.nomask and np.count_nonzero(nulls):
-            rows = nulls if nulls.ndim == 1 else nulls.reshape(len(array), -1).all(axis=1)
-            if nulls.ndim > 1 and np.count_nonzero(rows) * (
-                nulls.size // rows.size
-            ) != np.count_nonzero(nulls):
-                raise InvalidArgument(
-                    f"{name} has partly masked vectors; mask each whole, or pass a tuple of columns"
-                )
+            rows = (
+                nulls if nulls.ndim == 1 else _masked_vectors(name, nulls.reshape(len(array), -1))
+            )
             view.validity = numpy_view(name, ~rows, True)
         return view
 

@@ -104,10 +104,9 @@ def _index(right: Batch, nulls_equal: bool) -> Handle:
 
 def _probe(table: Handle, types: list[str], left: Batch, how: str) -> Handle:
     kind = choice("how", how, _JOINS)
-    if left.key_types() != types and not agree(left.key_types(), types):
-        raise InvalidArgument(
-            f"the left keys are {left.key_types()}; pass the right keys' types, {types}"
-        )
+    given = left.key_types()
+    if given != types and not agree(given, types):
+        raise InvalidArgument(f"the left keys are {given}; pass the right keys' types, {types}")
     return left.create(lib.join_table_probe, lib.matches_destroy, table, left.rows, kind)
 
 

@@ -162,7 +162,7 @@ fn under_a_cap_forward_sweeps_fewer_panels_and_gives_the_same_bits() {
     let [free, capped] = [u64::MAX, 500 << 10].map(|cap| {
         let (spare, mut out) = (Spare::default(), case.q.clone());
         let mut op = CapScratch { cap, ..Default::default() };
-        spare.meter.submit(Op::CapScratch(&mut op), || ()).unwrap();
+        spare.meter.submit(Op::CapScratch(&mut op), || Ok(())).unwrap();
         let op = Attend { out: out.tensor(), ..inputs };
         // SAFETY: the arrays have these shapes, and are alive.
         unsafe { forward::run(&Call::new(&op, plan.view(), Isa::Portable), &threads, &spare) }

@@ -11,14 +11,12 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 
-use hashaccel_core::Result;
 use hashaccel_core::table::{Layout, MAX_RECORDS};
 
 use super::kernel::Owners;
 use super::rows::Column;
 use super::{ROWS_PER_THREAD, threads_for};
 use crate::Cpu;
-use crate::memory::Memory;
 use crate::scratch::Shares;
 
 /// The rows of the largest stage.
@@ -46,32 +44,14 @@ impl Scratch {
         Self::plan(cpu, rows).map_or(0, |stages| stages.count * Stages::bytes(stages.rows))
     }
 
-    /// Allocates them now.
-    pub fn reserve(cpu: &Cpu, rows: usize) -> Result<()> {
-        match Self::bytes(cpu, rows) {
-            0 => Ok(()),
-            bytes => Self::allocated(cpu, &mut cpu.spare.stages.lock(), bytes).map(drop),
-        }
-    }
-
-    fn allocated(cpu: &Cpu, memory: &mut Option<Memory>, bytes: usize) -> Result<usize> {
-        let memory = match memory {
-            Some(memory) => memory,
-            None => memory.insert(cpu.spare.memory(bytes as u64)?),
-        };
-        Ok(memory.as_ptr() as usize)
-    }
-
     /// Gives a batch a stage per thread, unless it is short, or their memory is in use or cannot be had.
     pub fn lend<T>(cpu: &Cpu, rows: usize, work: impl FnOnce(Option<Stages>) -> T) -> T {
         let wanted = || Shares { stages: Self::bytes(cpu, rows), ..Shares::default() };
         let plan = Self::plan(cpu, rows).filter(|_| cpu.spare.allows_shares(wanted()));
         let mut held = plan.and_then(|stages| Some((stages, cpu.spare.stages.try_lock()?)));
         work(held.as_mut().and_then(|(stages, memory)| {
-            Some(Stages {
-                address: Self::allocated(cpu, memory, Self::bytes(cpu, rows)).ok()?,
-                ..*stages
-            })
+            cpu.spare.hold(memory, Self::bytes(cpu, rows)).ok()?;
+            Some(Stages { address: memory.as_ref()?.as_ptr() as usize, ..*stages })
         }))
     }
 }

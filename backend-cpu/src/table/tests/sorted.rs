@@ -121,7 +121,7 @@ fn a_batch_that_is_short_of_scratch_goes_unsorted() {
     drop(in_use);
 
     let mut cap = CapScratch { cap: 4096, ..Default::default() };
-    cpu.spare.meter.submit(Op::CapScratch(&mut cap), || ()).unwrap();
+    cpu.spare.meter.submit(Op::CapScratch(&mut cap), || Ok(())).unwrap();
     pair.exercise(&[1000], 5000);
     let mut scratch = TableScratch { rows: 1000, reserve: 1, ..Default::default() };
     pair.table.scratch(&cpu, &mut scratch).unwrap();
