@@ -22,13 +22,13 @@ list_cases!("scratch":
 );
 
 /// Skips the case if the backend has no cap.
-fn capped(device: &Device, cap: Option<u64>) -> Outcome<Stream> {
+pub(crate) fn capped(device: &Device, cap: Option<u64>) -> Outcome<Stream> {
     let stream = Stream::new(device)?;
     crate::inspected(stream.set_scratch_cap(cap))?;
     Ok(stream)
 }
 
-fn peak_within_cap(stream: &Stream) -> Outcome<u64> {
+pub(crate) fn peak_within_cap(stream: &Stream) -> Outcome<u64> {
     let usage = stream.scratch_usage()?;
     require!(
         usage.held <= usage.peak && usage.cap.is_none_or(|cap| usage.peak <= cap),
@@ -38,7 +38,7 @@ fn peak_within_cap(stream: &Stream) -> Outcome<u64> {
 }
 
 /// The bytes that a call says it needs, when it is refused.
-fn needed<T>(result: Result<T>, cap: u64) -> Outcome<u64> {
+pub(crate) fn needed<T>(result: Result<T>, cap: u64) -> Outcome<u64> {
     let Err(error) = result else { return Err(Stop::Failed(format!("{cap} bytes were enough"))) };
     let text = error.message();
     let bytes = text.split_once("at least ").and_then(|(_, rest)| rest.split(' ').next());

@@ -17,6 +17,12 @@ pub struct Sort {
 }
 
 impl Sort {
+    pub fn prepare(passes: &mut Passes<'_>) -> Result<()> {
+        passes.prepare::<CountDigits>(&[])?;
+        passes.prepare::<MovePairs>(&[])?;
+        Scan::prepare(passes)
+    }
+
     /// A multiple of 16, which never falls as `count` or `key_bits` rises.
     pub fn scratch_bytes(self) -> u64 {
         let scan = self.scan(self.key_bits.min(DIGIT_BITS));

@@ -23,7 +23,7 @@ pub unsafe fn group<N: Number>(cpu: &Cpu, op: &GroupRows) {
     unsafe {
         output(op.offsets, 0..1)[0] = N::new(0);
         // Without memory for two levels, one gives the same answer.
-        if groups > 0 && rows > PART_ROWS && sort_by_bins::<N>(cpu, op).is_some() {
+        if scratch_bytes(cpu, op) > 0 && sort_by_bins::<N>(cpu, op).is_some() {
             return;
         }
         let ids = input::<N>(op.ids, 0..rows).iter().map(|id| id.get());
@@ -105,16 +105,31 @@ impl Bins {
     }
 }
 
+/// The parts of the rows, and the cursors of each: one for each bin, on cache lines of its own.
+fn cursors_for(cpu: &Cpu, rows: usize, bins: Bins) -> (usize, usize) {
+    (cpu.threads.count().min(rows / PART_ROWS), (bins.count + 1).next_multiple_of(16))
+}
+
+/// It reads only the rows and the groups.
+pub fn scratch_bytes(cpu: &Cpu, op: &GroupRows) -> u64 {
+    let (rows, groups) = (op.rows as usize, op.groups as usize);
+    if groups == 0 || rows <= PART_ROWS {
+        return 0;
+    }
+    let bins = Bins::new(rows, groups);
+    let (parts, stride) = cursors_for(cpu, rows, bins);
+    op.rows
+        .saturating_mul(if bins.shift == 0 { 0 } else { 8 })
+        .saturating_add(8 * (parts * stride) as u64)
+}
+
 /// Writes nothing unless it gets its scratch.
 unsafe fn sort_by_bins<N: Number>(cpu: &Cpu, op: &GroupRows) -> Option<()> {
     let (rows, groups) = (op.rows as usize, op.groups as usize);
     let bins = Bins::new(rows, groups);
-    let parts = cpu.threads.count().min(rows / PART_ROWS);
+    let (parts, stride) = cursors_for(cpu, rows, bins);
     let rows_of = |part: usize| part * rows / parts..(part + 1) * rows / parts;
-    // Each part has a cursor for each bin, on cache lines of its own.
-    let stride = (bins.count + 1).next_multiple_of(16);
-    let pair_bytes = if bins.shift == 0 { 0 } else { 8 * rows };
-    let scratch = cpu.spare.memory((8 * parts * stride + pair_bytes) as u64).ok()?;
+    let scratch = cpu.spare.memory(scratch_bytes(cpu, op)).ok()?;
     let cursors = scratch.as_ptr() as Address;
     let pairs = cursors + (8 * parts * stride) as u64;
 

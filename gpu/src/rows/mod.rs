@@ -81,14 +81,29 @@ pub unsafe fn assign_shards(passes: &mut Passes<'_>, op: &AssignShards) -> Resul
     unsafe { passes.launch(&[], groups_for(rows), &hash) }
 }
 
-pub unsafe fn group_rows(passes: &mut Passes<'_>, op: &GroupRows) -> Result<()> {
-    let &GroupRows { rows, ids, offsets, members, .. } = op;
+fn sort_of(&GroupRows { rows, groups, .. }: &GroupRows) -> Result<Sort> {
     let count = u32::try_from(rows).map_err(|_| {
         error!(Unsupported, "there are {rows} rows to group; a GPU's limit is 2^32 - 1")
     })?;
-    let (groups, id_bytes) = (op.groups as u32, op.id_type.bytes() as u32);
-    let sort = Sort { count, key_bits: u32::BITS - groups.leading_zeros() };
-    let pairs = passes.scratch(sort.bytes() + sort.scratch_bytes())?;
+    Ok(Sort { count, key_bits: u32::BITS - (groups as u32).leading_zeros() })
+}
+
+/// It reads only the rows and the groups, and never falls as either rises.
+pub fn group_scratch_bytes(op: &GroupRows) -> Result<u64> {
+    sort_of(op).map(|sort| sort.bytes() + sort.scratch_bytes())
+}
+
+pub fn prepare_grouping(passes: &mut Passes<'_>) -> Result<()> {
+    passes.prepare::<kernels::GroupKeys>(&[])?;
+    passes.prepare::<kernels::WriteGroups>(&[])?;
+    Sort::prepare(passes)
+}
+
+pub unsafe fn group_rows(passes: &mut Passes<'_>, op: &GroupRows) -> Result<()> {
+    let &GroupRows { rows, ids, offsets, members, .. } = op;
+    let (groups, id_bytes, sort) = (op.groups as u32, op.id_type.bytes() as u32, sort_of(op)?);
+    let pairs = passes.scratch(group_scratch_bytes(op)?)?;
+    prepare_grouping(passes)?;
     // SAFETY: the caller's promise, and that scratch.
     unsafe {
         let keys = kernels::GroupKeys { ids, pairs, rows, groups, id_bytes };
