@@ -1,10 +1,7 @@
 //! Reserves slots in the caller's buckets. Within a round, rows simply take their turns in order.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use hashaccel_core::op::{ReserveSlots, fault};
-use hashaccel_core::{Result, error};
+use hashaccel_core::{Address, Result};
 
 use super::{input, output, prefetch};
 use crate::Cpu;
@@ -32,6 +29,7 @@ struct Waiting {
 
 /// Adjacent waiting rows with one start and step. They move as one, so that a round costs no more
 /// for a key that is in every row.
+#[derive(Clone, Copy)]
 struct Convoy {
     start: u32,
     step: u32,
@@ -40,6 +38,9 @@ struct Convoy {
     /// The buckets of its cycle that lie before this one are full.
     searched: u32,
 }
+
+/// A convoy's next row, and its number.
+type Head = [u32; 2];
 
 /// The buckets that equal `first` modulo `modulus`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,17 +59,24 @@ impl Cycle {
     }
 }
 
+/// The scratch of a call that has no cap.
+pub fn scratch_bytes(op: &ReserveSlots) -> u64 {
+    op.rows * (size_of::<Waiting>() + size_of::<Convoy>() + size_of::<Head>()) as u64
+}
+
 pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     let rows = op.rows as usize;
     // All is allocated before anything changes. Most of it is never touched.
-    let row_bytes = size_of::<Waiting>() + size_of::<Convoy>() + size_of::<(u32, u32)>();
-    let _charge = cpu.spare.charge(op.rows * row_bytes as u64)?;
-    let (mut waiting, convoys, heads) = (room_for(rows)?, room_for(rows)?, room_for(rows)?);
+    let memory = cpu.spare.memory(scratch_bytes(op))?;
+    let mut next = memory.as_ptr() as Address;
+    // SAFETY: it has room for the three, which are made of words of any value.
+    let (list, convoys, heads) =
+        unsafe { (carve(&mut next, rows), carve(&mut next, rows), carve(&mut next, rows)) };
     // SAFETY: the caller's promise.
     let (mut buckets, starts, steps) = unsafe {
         (Buckets::new(op), input::<u32>(op.start, 0..rows), input::<u32>(op.step, 0..rows))
     };
-    let (active, mut faults) = (Column::new(op.active, op.active_bytes.into()), 0);
+    let (active, mut faults, mut left) = (Column::new(op.active, op.active_bytes.into()), 0, 0);
     for (row, (&start, &step)) in (0..).zip(starts.iter().zip(steps)) {
         starts.get(row as usize + AHEAD).inspect(|&&ahead| buckets.prefetch(ahead));
         // SAFETY: the caller's promise.
@@ -79,7 +87,10 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
         }
         buckets.report(row, start, 0, false);
         match (is_active, is_valid) {
-            (true, true) => waiting.push(Waiting { start, step: step & (op.buckets - 1), row }),
+            (true, true) => {
+                list[left] = Waiting { start, step: step & (op.buckets - 1), row };
+                left += 1;
+            }
             (true, false) => faults = fault::START_BUCKET,
             _ => {}
         }
@@ -89,27 +100,27 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
 
     let mut searched = Cycle::ALL.first;
     for round in 1..op.max_probes.min(PLAIN_ROUNDS) {
-        let Some(bucket) = buckets.search(Cycle::ALL, searched, waiting.len()) else {
+        let Some(bucket) = buckets.search(Cycle::ALL, searched, left) else {
             return Ok(());
         };
         searched = bucket;
-        plain_round(&mut buckets, &mut waiting, round);
+        left = plain_round(&mut buckets, &mut list[..left], round);
     }
     if op.max_probes > PLAIN_ROUNDS {
-        convoy_rounds(&mut buckets, &mut waiting, convoys, heads.into(), op.max_probes);
+        convoy_rounds(&mut buckets, &mut list[..left], convoys, heads, op.max_probes);
     }
     Ok(())
 }
 
-fn room_for<T>(rows: usize) -> Result<Vec<T>> {
-    let mut room = Vec::new();
-    room.try_reserve_exact(rows).map_err(|_| {
-        error!(OutOfMemory, "could not allocate {} bytes on the host", rows * size_of::<T>())
-    })?;
-    Ok(room)
+/// Takes an array from the front of some scratch.
+unsafe fn carve<'a, T>(next: &mut Address, length: usize) -> &'a mut [T] {
+    let array = std::mem::replace(next, *next + (length * size_of::<T>()) as u64);
+    // SAFETY: the caller's promise.
+    unsafe { output(array, 0..length) }
 }
 
-fn plain_round(buckets: &mut Buckets<'_>, waiting: &mut Vec<Waiting>, round: u32) {
+/// Moves the rows that still wait to the front, and counts them.
+fn plain_round(buckets: &mut Buckets<'_>, waiting: &mut [Waiting], round: u32) -> usize {
     let mut left = 0;
     for index in 0..waiting.len() {
         if let Some(ahead) = waiting.get(index + AHEAD) {
@@ -123,51 +134,75 @@ fn plain_round(buckets: &mut Buckets<'_>, waiting: &mut Vec<Waiting>, round: u32
             left += 1;
         }
     }
-    waiting.truncate(left);
+    left
 }
 
-/// Runs the rounds after the plain ones. `convoys` and `heads` are empty, with room for every row.
+/// Runs the rounds after the plain ones. `convoys` and `heads` have room for every row.
 fn convoy_rounds(
     buckets: &mut Buckets<'_>,
     waiting: &mut [Waiting],
-    mut convoys: Vec<Convoy>,
-    mut heads: BinaryHeap<Reverse<(u32, u32)>>,
+    convoys: &mut [Convoy],
+    heads: &mut [Head],
     max_probes: u32,
 ) {
     // No step is zero any more, since such a row was back at its start after one round.
     waiting.sort_unstable_by_key(|&Waiting { start, step, row }| {
         (Cycle::of(start, step), start, step, row)
     });
-    let mut next = 0;
+    let (mut next, mut count) = (0, 0);
     for rows in waiting.chunk_by(|a, b| (a.start, a.step) == (b.start, b.step)) {
         let (Waiting { start, step, .. }, end) = (rows[0], next + rows.len() as u32);
-        convoys.push(Convoy { start, step, next, end, searched: Cycle::of(start, step).first });
-        next = end;
+        let searched = Cycle::of(start, step).first;
+        convoys[count] = Convoy { start, step, next, end, searched };
+        (next, count) = (end, count + 1);
     }
     for round in PLAIN_ROUNDS..max_probes {
         if round.is_multiple_of(SEARCH_ROUNDS) {
-            stop_on_full_cycles(buckets, &mut convoys);
+            stop_on_full_cycles(buckets, &mut convoys[..count]);
         }
-        convoys.retain(|&Convoy { start, step, next, end, .. }| {
-            next < end && buckets.probe(start, step, round) != start
-        });
-        if convoys.is_empty() {
+        let mut length = 0;
+        for number in 0..std::mem::take(&mut count) {
+            let Convoy { start, step, next, end, .. } = convoys[number];
+            let bucket = buckets.probe(start, step, round);
+            if next < end && bucket != start {
+                if buckets.is_open(bucket) {
+                    heads[length] = [waiting[next as usize].row, count as u32];
+                    length += 1;
+                }
+                convoys[count] = convoys[number];
+                count += 1;
+            }
+        }
+        if count == 0 {
             return;
         }
-        for (number, convoy) in (0..).zip(&convoys) {
-            if buckets.is_open(buckets.probe(convoy.start, convoy.step, round)) {
-                heads.push(Reverse((waiting[convoy.next as usize].row, number)));
-            }
-        }
-        while let Some(Reverse((row, number))) = heads.pop() {
+        (0..length / 2).rev().for_each(|at| sink(&mut heads[..length], at));
+        while length > 0 {
+            let [row, number] = heads[0];
             let convoy = &mut convoys[number as usize];
-            if buckets.take(buckets.probe(convoy.start, convoy.step, round), row) {
-                convoy.next += 1;
-                if convoy.next < convoy.end {
-                    heads.push(Reverse((waiting[convoy.next as usize].row, number)));
-                }
+            let is_placed = buckets.take(buckets.probe(convoy.start, convoy.step, round), row);
+            convoy.next += u32::from(is_placed);
+            if is_placed && convoy.next < convoy.end {
+                heads[0] = [waiting[convoy.next as usize].row, number];
+            } else {
+                length -= 1;
+                heads[0] = heads[length];
             }
+            sink(&mut heads[..length], 0);
         }
+    }
+}
+
+/// Moves a head down a binary heap that has the earliest row on top.
+fn sink(heads: &mut [Head], mut at: usize) {
+    let row = |heads: &[Head], at: usize| heads.get(at).map_or(u32::MAX, |head| head[0]);
+    loop {
+        let child = 2 * at + 1 + usize::from(row(heads, 2 * at + 2) < row(heads, 2 * at + 1));
+        if row(heads, at) <= row(heads, child) {
+            return;
+        }
+        heads.swap(at, child);
+        at = child;
     }
 }
 

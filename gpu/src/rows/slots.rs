@@ -31,9 +31,26 @@ const WINDOW_GROWTH: u32 = 8;
 /// A thread's probes come one after another, so a window with fewer rows than this takes no less time.
 const BUSY_ROWS: u32 = 1 << 12;
 
+/// The scratch of a call that has no cap.
+pub fn scratch_bytes(op: &ReserveSlots) -> u64 {
+    CELL_BYTES * u64::from(cell_count(op)) + 2 * list_bytes(op) + 4 + cycle_bytes(op)
+}
+
+/// Loads every kernel that a call may launch.
+pub fn prepare(passes: &mut Passes<'_>) -> Result<()> {
+    passes.prepare::<kernels::Start>(&[])?;
+    passes.prepare::<kernels::Bid>(&[])?;
+    passes.prepare::<kernels::Award>(&[])?;
+    passes.prepare::<kernels::Survey>(&[])?;
+    if passes.device.has_watchdog {
+        passes.prepare::<kernels::Scout>(&[])?;
+    }
+    Ok(())
+}
+
 pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Result<()> {
     let waits = must_wait(&passes.device, op);
-    let mut reservation = Reservation::new(passes, op, waits)?;
+    let mut reservation = Reservation::new(passes, op)?;
     // SAFETY: the caller's promise.
     unsafe {
         reservation.start(passes)?;
@@ -98,17 +115,11 @@ struct Reservation<'a> {
 
 impl<'a> Reservation<'a> {
     /// Gets all that could fail to be had, before any bucket changes.
-    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots, waits: bool) -> Result<Self> {
-        passes.prepare::<kernels::Bid>(&[])?;
-        passes.prepare::<kernels::Award>(&[])?;
-        passes.prepare::<kernels::Survey>(&[])?;
-        if waits {
-            passes.prepare::<kernels::Scout>(&[])?;
-        }
-        let (waiting, slots) = (op.rows as u32, u64::from(op.buckets) * u64::from(op.bucket_size));
-        let count = u32::try_from(2 * op.rows.min(slots)).unwrap_or(u32::MAX);
-        let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), 8 + 8 * op.rows.div_ceil(2));
-        let address = passes.scratch(cell_bytes + 2 * list_bytes + 4 + cycle_bytes(op))?;
+    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots) -> Result<Self> {
+        prepare(passes)?;
+        let address = passes.scratch(scratch_bytes(op))?;
+        let (waiting, count) = (op.rows as u32, cell_count(op));
+        let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), list_bytes(op));
         let soonest = address + cell_bytes + 2 * list_bytes;
         Ok(Self {
             op,
@@ -210,6 +221,16 @@ impl<'a> Reservation<'a> {
         self.probes += u64::from(self.waiting) * u64::from(self.round - first_round);
         Ok(())
     }
+}
+
+/// Twice the slots that can be given out.
+fn cell_count(op: &ReserveSlots) -> u32 {
+    let slots = u64::from(op.buckets) * u64::from(op.bucket_size);
+    u32::try_from(2 * op.rows.min(slots)).unwrap_or(u32::MAX)
+}
+
+fn list_bytes(op: &ReserveSlots) -> u64 {
+    8 + 8 * op.rows.div_ceil(2)
 }
 
 /// A bit per bucket, in whole words.
