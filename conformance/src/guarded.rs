@@ -1,7 +1,7 @@
 //! Arrays between guard bytes, which show a stray write, and spoil the answer after a stray read.
 
 use fastrand::Rng;
-use hashaccel::Device;
+use hashaccel::Stream;
 use hashaccel::raw::RawArray;
 
 use crate::storage::Storage;
@@ -41,20 +41,36 @@ pub struct Guarded {
 
 impl Guarded {
     /// An array with these bytes, `shift` bytes past a multiple of 16.
-    pub fn input(device: &Device, place: Place, bytes: &[u8], shift: usize) -> Outcome<Self> {
-        Self::new(device, place, bytes, shift, FILLER)
+    pub fn input(
+        on: &impl AsRef<Stream>,
+        place: Place,
+        bytes: &[u8],
+        shift: usize,
+    ) -> Outcome<Self> {
+        Self::new(on, place, bytes, shift, FILLER)
     }
 
     /// A poisoned array.
-    pub fn output(device: &Device, place: Place, len: usize, shift: usize) -> Outcome<Self> {
-        Self::new(device, place, &vec![POISON; len], shift, POISON)
+    pub fn output(
+        on: &impl AsRef<Stream>,
+        place: Place,
+        len: usize,
+        shift: usize,
+    ) -> Outcome<Self> {
+        Self::new(on, place, &vec![POISON; len], shift, POISON)
     }
 
-    fn new(device: &Device, place: Place, bytes: &[u8], shift: usize, guard: u8) -> Outcome<Self> {
+    fn new(
+        on: &impl AsRef<Stream>,
+        place: Place,
+        bytes: &[u8],
+        shift: usize,
+        guard: u8,
+    ) -> Outcome<Self> {
         let start = GUARD_BYTES + shift;
         let mut initial = vec![guard; start + bytes.len() + GUARD_BYTES];
         initial[start..][..bytes.len()].copy_from_slice(bytes);
-        let storage = Storage::new(device, place, initial.len(), [(0, &initial[..])])?;
+        let storage = Storage::new(on, place, initial.len(), [(0, &initial[..])])?;
         Ok(Self { initial, start, len: bytes.len(), storage })
     }
 

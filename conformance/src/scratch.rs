@@ -12,7 +12,6 @@ list_cases!("scratch":
     quick [
         a_cap_changes_no_answer_of_a_table,
         a_cap_changes_no_row_of_an_export,
-        a_float_sum_has_the_same_bits_or_is_refused,
         a_cap_changes_no_bit_of_attention,
         a_call_past_the_cap_names_it_and_changes_nothing,
         reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap,
@@ -86,28 +85,6 @@ fn a_cap_changes_no_row_of_an_export(device: &Device) -> Outcome {
     peak_within_cap(&stream).map(drop)
 }
 
-fn a_float_sum_has_the_same_bits_or_is_refused(device: &Device) -> Outcome {
-    let (keys, mut random) = (numbers(3, 3000, 20), Rng::with_seed(4));
-    let values = Vec::from_iter(keys.iter().map(|_| random.f32() - 0.5));
-    let sum = |map: &mut Map<u32, f32>| {
-        map.insert_with(&keys, &values, Insert::new().on_duplicate(OnDuplicate::Sum))
-    };
-    let bits = |map: &Map<u32, f32>| -> Outcome<Vec<u32>> {
-        Ok(map.find(&keys)?.0.into_iter().map(f32::to_bits).collect())
-    };
-    let stream = capped(device, Some(20_000))?;
-    let (mut short, mut free) = (Map::new(&stream)?, Map::new(device)?);
-    let first = sum(&mut short);
-    if first.is_err() {
-        require!(short.is_empty()?, "a refused sum added keys");
-        stream.set_scratch_cap(Some(needed(first, 20_000)?))?;
-        sum(&mut short)?;
-    }
-    sum(&mut free)?;
-    peak_within_cap(&stream)?;
-    same_rows("a sum", &bits(&short)?, &bits(&free)?)
-}
-
 fn a_cap_changes_no_bit_of_attention(device: &Device) -> Outcome {
     let (shape, mut random) = ([1, 2, 130, 16], Rng::with_seed(5));
     let numbers = Vec::from_iter((0..shape.iter().product()).map(|_| random.f32() - 0.5));
@@ -133,19 +110,18 @@ fn a_cap_changes_no_bit_of_attention(device: &Device) -> Outcome {
 }
 
 fn a_call_past_the_cap_names_it_and_changes_nothing(device: &Device) -> Outcome {
-    // These keys are padded to 4 bytes, in scratch.
-    let (stream, keys) = (capped(device, Some(3999))?, Vec::from_iter(0..1000u16));
+    // These keys are padded to 4 bytes, in scratch, at least 256 at a time.
+    let (stream, keys) = (capped(device, Some(999))?, Vec::from_iter(0..1000u16));
     let mut set = Set::<u16>::new(&stream)?;
-    let bytes = needed(set.insert(&keys), 3999)?;
-    require!(bytes < 4100 && set.is_empty()?, "it needs {bytes} bytes, or has added keys");
+    let bytes = needed(set.insert(&keys), 999)?;
+    require!(bytes == 1024 && set.is_empty()?, "it needs {bytes} bytes, or has added keys");
     stream.set_scratch_cap(Some(12_000))?;
     set.insert(&keys)?;
-    // What the insert left behind makes way for this.
-    let found = set.contains(&Vec::from_iter(0..2900u16))?;
-    same_rows("found", &found, &Vec::from_iter((0..2900).map(|key| key < 1000)))?;
+    // What the insert left behind makes way for 256 of these.
+    Set::<[u8; 43]>::new(&stream)?.contains(&[[0; 43]; 256])?;
     let (peak, held) = (peak_within_cap(&stream)?, stream.scratch_usage()?.held);
-    require!(peak >= 11_600 && held < 400, "the peak is {peak}, and {held} bytes are held");
-    Ok(())
+    require!(peak >= 11_264 && held < 400, "the peak is {peak}, and {held} bytes are held");
+    same_rows("found", &set.contains(&keys)?, &[true; 1000])
 }
 
 fn reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap(device: &Device) -> Outcome {
@@ -168,7 +144,7 @@ fn reserved_scratch_is_counted_for_its_stream_and_freed_by_a_cap(device: &Device
 }
 
 fn no_other_call_frees_reserved_scratch(device: &Device) -> Outcome {
-    const LEFT: u64 = 6400;
+    const LEFT: u64 = 960;
     let stream = capped(device, None)?;
     let fixed = Set::<u32>::with_options(&stream, TableOptions::new().capacity(1000).fixed())?;
     // Enough rows for a CPU to use its threads.

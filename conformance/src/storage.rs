@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hashaccel::raw::RawArray;
-use hashaccel::{Buffer, Device, OnDevice, Result, Source};
+use hashaccel::{Buffer, OnDevice, Result, Source, Stream};
 use hashaccel_core::error;
 
 use crate::Place;
@@ -18,14 +18,14 @@ pub enum Storage {
 impl Storage {
     /// Room for `len` bytes, of which only these `pieces` are touched.
     pub fn new<'a>(
-        device: &Device,
+        on: &impl AsRef<Stream>,
         place: Place,
         len: usize,
         pieces: impl IntoIterator<Item = (usize, &'a [u8])>,
     ) -> Result<Self> {
         let mut pieces = pieces.into_iter();
         if place == Place::Device {
-            let mut buffer = <OnDevice as hashaccel::Place>::allocate(device.as_ref(), len)?;
+            let mut buffer = <OnDevice as hashaccel::Place>::allocate(on.as_ref(), len)?;
             pieces.try_for_each(|(at, piece)| buffer.write(at, piece))?;
             return Ok(Self::Device(buffer));
         }

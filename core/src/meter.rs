@@ -6,6 +6,14 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::op::Op;
 use crate::{Result, error};
 
+/// How the message of a call that does not fit its cap starts.
+const REFUSAL: &str = "the call needs at least";
+
+/// Whether a cap refused the call, so that it has done nothing, and one with fewer rows may fit.
+pub fn is_refusal(error: &crate::Error) -> bool {
+    error.kind() == crate::ErrorKind::OutOfMemory && error.message().contains(REFUSAL)
+}
+
 /// The scratch of one stream.
 #[derive(Debug)]
 pub struct Meter {
@@ -53,7 +61,7 @@ impl Meter {
             u64::MAX => error!(OutOfMemory, "no device has {bytes} bytes of scratch"),
             cap => error!(
                 OutOfMemory,
-                "the call needs at least {needed} bytes of scratch, but its stream's cap is {cap}; \
+                "{REFUSAL} {needed} bytes of scratch, but its stream's cap is {cap}; \
                  raise the cap, or send less at a time"
             ),
         }

@@ -99,6 +99,16 @@ shared! {
         id_bytes: u32,
     }
 
+    /// The arguments of [`GROUP_PIECE`].
+    struct WritePiece {
+        /// The piece's sorted pairs and rows, and the whole batch's outputs.
+        to: WriteGroups,
+        /// The batch's rows before the piece.
+        first_row: u64,
+        /// 1 to place the rows, or 0 to count them.
+        places: u64,
+    }
+
     /// What counting and writing both know of a join.
     struct Join {
         /// The left rows.
@@ -155,6 +165,8 @@ kernels! {
     GROUP_KEYS = "rows_group_keys"(GroupKeys), &[], ["rows/numbers", "rows/group_keys"];
     /// Makes offsets and members of sorted pairs: a thread per row or offset, whichever are more.
     GROUP_WRITE = "rows_group_write"(WriteGroups), &[], ["rows/numbers", "rows/group_write"];
+    /// Counts or places the sorted pairs of one piece, in two passes: a thread per row.
+    GROUP_PIECE = "rows_group_piece"(WritePiece), &[], ["rows/numbers", "rows/group_piece"];
     /// Notes each left row's pairs.
     JOIN_COUNT = "rows_join_count"(CountJoin), &[], ["row_mask", "rows/numbers", "rows/join_count"];
     /// Writes pairs.

@@ -117,6 +117,9 @@ bucket_kernels! {
     /// Reduces the values of each key's rows.
     GATHER = "table_gather"(Gather), GENERAL,
         ["table/rows", "table/blocks", "table/sums", "table/reduction", "table/gather"];
+    /// Looks rows up in an election that others held.
+    MEET = "table_meet"(Meet), GENERAL,
+        ["row_mask", "table/keys", "table/rows", "table/blocks", "table/meet"];
     /// Changes the values in the table.
     COMMIT = "table_commit"(Commit), GENERAL,
         ["table/rows", "table/blocks", "table/sums", "table/reduction", "table/commit"];

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use hashaccel_core::Address;
-use hashaccel_core::op::GroupRows;
+use hashaccel_core::op::{GroupRows, GroupStep};
 
 use super::{Number, PART_ROWS, input, output, prefetch};
 use crate::Cpu;
@@ -22,6 +22,9 @@ pub unsafe fn group<N: Number>(cpu: &Cpu, op: &GroupRows) {
     // SAFETY: the caller's promise.
     unsafe {
         output(op.offsets, 0..1)[0] = N::new(0);
+        if op.step != GroupStep::WHOLE {
+            return group_piece::<N>(op);
+        }
         // Without memory for two levels, one gives the same answer.
         if scratch_bytes(cpu, op) > 0 && sort_by_bins::<N>(cpu, op).is_some() {
             return;
@@ -30,6 +33,27 @@ pub unsafe fn group<N: Number>(cpu: &Cpu, op: &GroupRows) {
         let members = optional(op.members, 0..rows);
         let end = counting_sort::<N>(ids.zip(0..), output(op.offsets, 1..groups + 1), 0, members);
         optional(op.members, end..rows).fill(N::NONE);
+    }
+}
+
+/// One level of the sort, with a visit to each piece for each of its loops.
+unsafe fn group_piece<N: Number>(op: &GroupRows) {
+    let rows = op.first_row as usize..(op.first_row + op.rows) as usize;
+    // SAFETY: the caller's promise. The places that were counted are among the batch's rows.
+    unsafe {
+        let ends = output::<N>(op.offsets, 1..op.groups as usize + 1);
+        let ids = input::<N>(op.ids, 0..rows.len()).iter().map(|id| id.get());
+        if op.step == GroupStep::COUNT {
+            if rows.start == 0 {
+                ends.fill(N::new(0));
+            }
+            count(ids, ends);
+            return optional(op.members, rows).fill(N::NONE);
+        }
+        if rows.start == 0 {
+            sum(ends, 0);
+        }
+        place(ids.zip(rows), ends, |at, row| optional(op.members, at..at + 1).fill(row));
     }
 }
 
@@ -49,25 +73,44 @@ fn counting_sort<N: Number>(
     members: &mut [N],
 ) -> usize {
     ends.fill(N::new(0));
-    for (group, _) in pairs.clone() {
-        if let Some(count) = ends.get_mut(group) {
+    count(pairs.clone().map(|(group, _)| group), ends);
+    let end = sum(ends, base);
+    place(pairs, ends, |at, row| members.get_mut(at - base).into_iter().for_each(|to| *to = row));
+    end
+}
+
+#[inline(always)]
+fn count<N: Number>(groups: impl Iterator<Item = usize>, counts: &mut [N]) {
+    for group in groups {
+        if let Some(count) = counts.get_mut(group) {
             *count = N::new(count.get() + 1);
         }
     }
-    let mut end = base;
-    for next in ends.iter_mut() {
+}
+
+/// Turns counts into where their groups start, and returns where the last ends.
+#[inline(always)]
+fn sum<N: Number>(counts: &mut [N], mut end: usize) -> usize {
+    for next in counts {
         (*next, end) = (N::new(end), end + next.get());
     }
+    end
+}
+
+/// Has `put` write each row at its group's cursor.
+#[inline(always)]
+fn place<N: Number>(
+    pairs: impl Iterator<Item = (usize, usize)>,
+    cursors: &mut [N],
+    mut put: impl FnMut(usize, N),
+) {
     for (group, row) in pairs {
-        if let Some(next) = ends.get_mut(group) {
-            let place = next.get();
-            *next = N::new(place + 1);
-            if let Some(member) = members.get_mut(place - base) {
-                *member = N::new(row);
-            }
+        if let Some(next) = cursors.get_mut(group) {
+            let at = next.get();
+            *next = N::new(at + 1);
+            put(at, N::new(row));
         }
     }
-    end
 }
 
 /// How ids go to bins. After the last bin comes one for the rows of no group.

@@ -16,6 +16,7 @@ use std::slice;
 use hashaccel_core::op::{Op, RowMask};
 use hashaccel_core::{Address, DType, Result};
 
+pub use self::pack::{pack, unpack};
 use crate::Cpu;
 use crate::table::rows::{Column, Rows};
 
@@ -32,8 +33,8 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         match op {
-            Op::Pack(op) => pack::pack(cpu, op),
-            Op::Unpack(op) => pack::unpack(cpu, op),
+            Op::Pack(op) => pack(cpu, op),
+            Op::Unpack(op) => unpack(cpu, op),
             Op::AssignShards(op) => shards::assign(cpu, op),
             Op::GroupRows(op) if is_narrow(op.id_type) => group::group::<i32>(cpu, op),
             Op::GroupRows(op) => group::group::<i64>(cpu, op),
@@ -114,7 +115,7 @@ unsafe fn kept(mask: RowMask, rows: Range<usize>) -> u64 {
 
 /// Cuts a range into pieces of `size`, and perhaps a shorter one.
 #[inline(always)]
-fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let end = range.end;
     range.step_by(size).map(move |start| start..end.min(start + size))
 }

@@ -11,6 +11,7 @@ use super::rows::{Column, Rows};
 use super::stage::{Local, Stages};
 use super::store::has_numbers;
 use super::wide::Records;
+use super::window::Pieces;
 use super::{Table, upkeep};
 use crate::Cpu;
 
@@ -41,10 +42,17 @@ impl Removal {
 ///
 /// # Safety
 /// The arrays keep the rules of [`Erase`].
-pub unsafe fn erase(cpu: &Cpu, table: &mut Table, batch: &Removal) {
+pub unsafe fn erase(pieces: Pieces<'_>, table: &mut Table, batch: &Removal) {
+    let cpu = pieces.cpu;
     // SAFETY: the caller's promise.
     super::Scratch::lend(cpu, batch.rows.len, |shared| unsafe {
-        erase_in_chunks(cpu, table, batch, shared)
+        for piece in pieces.of(batch.rows.len) {
+            let (rows, erased) =
+                (pieces.rows(batch.rows, piece.clone()), batch.erased.skip(piece.start));
+            pieces.results(batch.values, piece, |values| {
+                erase_in_chunks(cpu, table, &Removal { rows, values, erased }, shared);
+            });
+        }
     });
     if table.store.erased > upkeep::erases_allowed(&table.store.view.layout) {
         upkeep::upkeep(cpu, table);

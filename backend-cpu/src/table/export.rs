@@ -1,5 +1,7 @@
 //! Reads a whole table: its contents, and the lengths of its probes.
 
+use std::ops::Range;
+
 use hashaccel_core::op::{Export, MeasureProbes};
 
 use super::entries::{Entries, RUN};
@@ -24,36 +26,42 @@ pub fn count(table: &Table) -> u64 {
 // Inlined, its entries would lie on the stack under every other operation.
 #[inline(never)]
 pub unsafe fn export(cpu: &Cpu, table: &Table, op: &Export) {
-    let (view, ids, rows) = (&table.store.view, &table.store.ids, op.rows as usize);
+    let (view, ids) = (&table.store.view, &table.store.ids);
+    let rows = op.first_row as usize..(op.first_row + op.rows) as usize;
     let keys = Column::new(op.keys, table.spec.key_bytes as usize);
     let values = Column::new(op.values, table.spec.payload_bytes as usize);
-    let mut next = 0;
     // SAFETY: the caller's promise.
     unsafe {
         if table.is_index() {
             if op.live != 0 {
-                (0..rows).for_each(|id| Column::new(op.live, 1).write(id, ids.is_live(id).into()));
+                let live = Column::new(op.live, 1);
+                rows.clone()
+                    .enumerate()
+                    .for_each(|(row, id)| live.write(row, ids.is_live(id).into()));
             }
             if keys.is_some() {
                 export_by_id(cpu, table, keys, rows);
             }
         } else if view.layout.is_wide() {
             let records = Records::of(view);
-            for number in (0..ids.end as u32).filter(|&number| ids.is_live(number as usize)) {
+            let numbers = (0..ids.end as u32).filter(|&number| ids.is_live(number as usize));
+            for (row, number) in numbers.take(rows.end).skip(rows.start).enumerate() {
                 for (column, from) in [(keys, records.key(number)), (values, records.value(number))]
                 {
                     if column.is_some() {
-                        column.copy_in(next, from);
+                        column.copy_in(row, from);
                     }
                 }
-                next += 1;
             }
         } else {
+            let mut next = 0;
             Entries::<RUN>::new(table).export(view.all(), |entries, len| {
                 let (from_keys, from_values) = entries.columns();
+                let wanted = rows.start.max(next)..rows.end.min(next + len);
                 for (to, from) in [(keys, from_keys), (values, from_values)] {
-                    if to.is_some() {
-                        to.at(next).copy_from_nonoverlapping(from.at(0), len * to.width);
+                    if to.is_some() && !wanted.is_empty() {
+                        let (from, bytes) = (from.at(wanted.start - next), wanted.len() * to.width);
+                        to.at(wanted.start - rows.start).copy_from_nonoverlapping(from, bytes);
                     }
                 }
                 next += len;
@@ -62,24 +70,30 @@ pub unsafe fn export(cpu: &Cpu, table: &Table, op: &Export) {
     }
 }
 
-unsafe fn export_by_id(cpu: &Cpu, table: &Table, keys: Column, rows: usize) {
+unsafe fn export_by_id(cpu: &Cpu, table: &Table, keys: Column, rows: Range<usize>) {
     let (view, ids) = (&table.store.view, &table.store.ids);
     // SAFETY: the caller's promise. No two keys have one id, so no two threads write one row.
     unsafe {
         if view.layout.is_wide() {
-            keys.at(0).copy_from_nonoverlapping(Records::of(view).key(0), rows * keys.width);
+            let from = Records::of(view).key(rows.start as u32);
+            keys.at(0).copy_from_nonoverlapping(from, rows.len() * keys.width);
         } else {
             let (parts, buckets) = (parts_for(cpu, table.len as usize), view.all().len());
             cpu.threads.run(parts, &|part| {
                 let first = |part: usize| (part as u64 * buckets as u64 / parts as u64) as u32;
                 Entries::<RUN>::new(table).export(first(part)..first(part + 1), |entries, len| {
                     let (from, ids) = entries.columns();
-                    (0..len).for_each(|row| keys.write(ids.read(row) as usize, from.read(row)));
+                    for (row, id) in (0..len).map(|row| (row, ids.read(row) as usize)) {
+                        if rows.contains(&id) {
+                            keys.write(id - rows.start, from.read(row));
+                        }
+                    }
                 });
             });
         }
-        if rows as u64 > table.len {
-            (0..rows).filter(|&id| !ids.is_live(id)).for_each(|id| keys.skip(id).fill(1, 0));
+        if ids.end > table.len {
+            let free = rows.enumerate().filter(|&(_, id)| !ids.is_live(id));
+            free.for_each(|(row, _)| keys.skip(row).fill(1, 0));
         }
     }
 }

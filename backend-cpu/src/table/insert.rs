@@ -18,6 +18,7 @@ use super::sorted::{self, Work};
 use super::stage::{Local, Stage, Stages};
 use super::store::has_numbers;
 use super::undo::Undo;
+use super::window::Pieces;
 use super::{Table, grow};
 use crate::Cpu;
 use crate::scratch::Shares;
@@ -61,6 +62,16 @@ impl Batch {
         Self { rows: self.rows.slice(start, len), values, ids, new, refused, won, ..*self }
     }
 
+    /// Each piece in turn, with its first row. It is packed when it is reached.
+    unsafe fn in_pieces(self, pieces: Pieces<'_>) -> impl Iterator<Item = (usize, Self)> {
+        // SAFETY: the caller's promise.
+        pieces.of(self.rows.len).map(move |piece| unsafe {
+            let (rows, sliced) =
+                (pieces.rows(self.rows, piece.clone()), self.slice(piece.start, piece.len()));
+            (piece.start, Self { rows, values: pieces.values(self.values, piece), ..sliced })
+        })
+    }
+
     /// Whether the insert kernel alone can take it, given room.
     pub fn is_plain(&self, table: &Table) -> bool {
         let view = &table.store.view;
@@ -86,7 +97,7 @@ struct Summary {
 /// # Safety
 /// The operation keeps the rules in its documentation.
 pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
-    let mut batch = Batch::new(table, op);
+    let (mut batch, pieces) = (Batch::new(table, op), Pieces { cpu, window: &op.window });
     // Stages must leave room for what the batch cannot do without.
     let rows = batch.rows.len;
     let (stages, undo) = (super::Scratch::bytes(cpu, rows), Undo::least_bytes(table, rows));
@@ -94,24 +105,26 @@ pub unsafe fn insert(cpu: &Cpu, table: &mut Table, op: &Insert) -> Result<()> {
     // SAFETY: the caller's promise.
     super::Scratch::lend(cpu, staged, |shared| unsafe {
         if shared.is_none() && batch.is_plain(table) && batch.rows.len <= table.room() {
-            insert_unstaged(cpu, table, batch);
+            batch.in_pieces(pieces).for_each(|(_, piece)| insert_unstaged(cpu, table, piece));
             return Ok(());
         }
         let mut undo = Undo::new(cpu, table, &mut batch)?;
         let deferred = batch.reduction.filter(|_| undo.defers_values());
         let first = if deferred.is_some() { Batch { reduction: None, ..batch } } else { batch };
-        let mut summary = match insert_in_chunks(cpu, table, &first, shared, &mut undo) {
-            Ok(summary) => summary,
-            Err((error, done)) => {
-                undo.apply(cpu, table, &batch, done);
-                return Err(error);
-            }
-        };
+        let mut summary = Summary::default();
+        let inserted = first.in_pieces(pieces).try_for_each(|piece| {
+            insert_in_chunks(cpu, table, piece, shared, &mut undo, &mut summary)
+        });
+        if let Err((error, done)) = inserted {
+            undo.apply(pieces, table, &batch, done);
+            return Err(error);
+        }
         if deferred.is_some() {
-            summary.improved = reduce_in_chunks(cpu, table, &batch, shared);
+            let reduce = |(_, piece)| reduce_in_chunks(cpu, table, &piece, shared);
+            summary.improved = batch.in_pieces(pieces).map(reduce).sum();
         }
         if summary.improved > 0 {
-            settle_winners(cpu, table, &batch);
+            batch.in_pieces(pieces).for_each(|(_, piece)| settle_winners(cpu, table, &piece));
         }
         crate::raise(op.faults, if summary.refused { fault::TABLE_FULL } else { 0 });
         Ok(())
@@ -138,19 +151,21 @@ unsafe fn insert_unstaged(cpu: &Cpu, table: &mut Table, mut rest: Batch) {
     }
 }
 
-/// A failure comes with the rows that were done. It is kept out of line for the size of its stack frame.
+/// Inserts a piece that follows `before` rows. A failure comes with the rows that were done, those
+/// included. It is kept out of line for the size of its stack frame.
 #[inline(never)]
 unsafe fn insert_in_chunks(
     cpu: &Cpu,
     table: &mut Table,
-    batch: &Batch,
+    (before, batch): (usize, Batch),
     shared: Option<Stages>,
     undo: &mut Undo,
-) -> Result<Summary, (Error, usize)> {
+    summary: &mut Summary,
+) -> Result<(), (Error, usize)> {
     let mut local = Local::NEW;
     let stages = shared.unwrap_or(Stages::local(&mut local));
     let (mut done, mut planned, mut repeats) = (0, FIRST_CHUNK, false);
-    let (mut summary, mut unsorted_end) = (Summary::default(), 0);
+    let mut unsorted_end = 0;
     while done < batch.rows.len {
         let (room, mut ids) = (table.room(), table.store.ids);
         if done >= unsorted_end && room > 0 && batch.is_plain(table) {
@@ -194,15 +209,15 @@ unsafe fn insert_in_chunks(
             } else {
                 let layout = table.spec.grown(table.capacity(), table.len + 1);
                 let grown = layout.and_then(|layout| grow::rehash(cpu, table, layout));
-                let grown = grown.map_err(|error| (error, done))?;
-                undo.outgrown(std::mem::replace(&mut table.store, grown), table.len, done);
+                let grown = grown.map_err(|error| (error, before + done))?;
+                undo.outgrown(std::mem::replace(&mut table.store, grown), table.len, before + done);
                 continue;
             }
         }
         done += len;
         planned = (2 * len).max(LEAST_CHUNK);
     }
-    Ok(summary)
+    Ok(())
 }
 
 /// Applies the rows that were not `new`, once all keys are in, and counts those that improved a value.

@@ -23,6 +23,7 @@ mod tests;
 mod undo;
 mod upkeep;
 mod wide;
+mod window;
 
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -40,6 +41,7 @@ use self::rows::{Column, Rows};
 pub use self::sorted::Sort;
 use self::stage::Scratch;
 use self::store::Store;
+use self::window::Pieces;
 use crate::Cpu;
 use crate::isa::Isa;
 use crate::scratch::Shares;
@@ -170,7 +172,8 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
             Op::Find(op) => find::find(cpu, &*table(op.table), op),
             Op::Erase(op) => {
                 let table = &mut *table(op.table);
-                erase::erase(cpu, table, &Removal::new(table, op));
+                let pieces = Pieces { cpu, window: &op.window };
+                erase::erase(pieces, table, &Removal::new(table, op));
             }
             Op::CountExport(op) => op.rows = export::count(&*table(op.table)),
             Op::Export(op) => export::export(cpu, &*table(op.table), op),

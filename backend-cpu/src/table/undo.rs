@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use hashaccel_core::Result;
-use hashaccel_core::op::{RowMask, TableKind};
+use hashaccel_core::op::{RowMask, TableKind, Window};
 
 use super::Table;
 use super::erase::{Removal, erase};
@@ -16,6 +16,7 @@ use super::ids::Ids;
 use super::insert::Batch;
 use super::rows::{Column, Rows};
 use super::store::{Store, copy_bytes};
+use super::window::Pieces;
 use crate::Cpu;
 use crate::memory::Memory;
 
@@ -105,7 +106,14 @@ impl Undo {
 
     /// # Safety
     /// The batch is the one that failed, after `done` rows.
-    pub unsafe fn apply(mut self, cpu: &Cpu, table: &mut Table, batch: &Batch, mut done: usize) {
+    pub unsafe fn apply(
+        mut self,
+        pieces: Pieces<'_>,
+        table: &mut Table,
+        batch: &Batch,
+        mut done: usize,
+    ) {
+        let cpu = pieces.cpu;
         if let Some(original) = self.original.take() {
             (table.store, table.len, done) = original;
         }
@@ -121,10 +129,11 @@ impl Undo {
             Way::Flagged => {
                 let mask = RowMask { address: batch.new.at(0) as u64, is_bitmap: 0, first_bit: 0 };
                 let rows = Rows { len: done, keys: batch.rows.keys, mask };
+                let removal = Removal { rows, values: Column::NONE, erased: Column::NONE };
+                // An erase would write the window's values.
+                let window = &Window { values: 0, ..*pieces.window };
                 // SAFETY: the flags of those rows are written.
-                unsafe {
-                    erase(cpu, table, &Removal { rows, values: Column::NONE, erased: Column::NONE })
-                }
+                unsafe { erase(Pieces { cpu, window }, table, &removal) }
             }
         }
     }

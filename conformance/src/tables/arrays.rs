@@ -2,14 +2,14 @@
 
 use fastrand::Rng;
 use hashaccel::raw::{RawArray, RawColumn};
-use hashaccel::{DType, Device, ErrorKind, RowMask};
+use hashaccel::{DType, ErrorKind, RowMask, Stream};
 
 use crate::guarded::{Guarded, Place};
 use crate::{Outcome, require, same_rows};
 
 /// Makes the arrays of one call.
 pub struct Arrays {
-    device: Device,
+    stream: Stream,
     place: Place,
     /// The bytes of an id or row number.
     pub id_bytes: usize,
@@ -19,10 +19,10 @@ pub struct Arrays {
 }
 
 impl Arrays {
-    pub fn new(device: &Device, random: &mut Rng, some_outputs: bool) -> Self {
+    pub fn new(on: &impl AsRef<Stream>, random: &mut Rng, some_outputs: bool) -> Self {
         let mut random = random.fork();
         let (place, id_bytes) = (Place::random(&mut random), 4 << random.usize(..2));
-        Self { device: device.clone(), place, id_bytes, some_outputs, random }
+        Self { stream: on.as_ref().clone(), place, id_bytes, some_outputs, random }
     }
 
     pub fn id_type(&self) -> DType {
@@ -32,18 +32,18 @@ impl Arrays {
     /// Keys or values of `width` bytes each.
     pub fn data(&mut self, bytes: &[u8], width: usize) -> Outcome<Guarded> {
         let shift = self.shift(self.data_alignment(width));
-        Guarded::input(&self.device, self.place, bytes, shift)
+        Guarded::input(&self.stream, self.place, bytes, shift)
     }
 
     pub fn words(&mut self, words: &[u32]) -> Outcome<Guarded> {
         let shift = self.shift(4);
-        Guarded::input(&self.device, self.place, bytemuck::cast_slice(words), shift)
+        Guarded::input(&self.stream, self.place, bytemuck::cast_slice(words), shift)
     }
 
     /// An output of flags or numbers that the case cannot do without.
     pub fn needed(&mut self, rows: usize, width: usize) -> Outcome<Guarded> {
         let shift = self.shift(width);
-        Guarded::output(&self.device, self.place, rows * width, shift)
+        Guarded::output(&self.stream, self.place, rows * width, shift)
     }
 
     /// An output of flags or numbers.
@@ -54,7 +54,7 @@ impl Arrays {
     /// An output of keys or values, unless they have no bytes.
     pub fn data_output(&mut self, rows: usize, width: usize) -> Outcome<Option<Guarded>> {
         let (shift, wanted) = (self.shift(self.data_alignment(width)), self.wants() && width > 0);
-        wanted.then(|| Guarded::output(&self.device, self.place, rows * width, shift)).transpose()
+        wanted.then(|| Guarded::output(&self.stream, self.place, rows * width, shift)).transpose()
     }
 
     /// The mask as bytes of any value, or as a bitmap from any bit.
@@ -99,7 +99,7 @@ impl Arrays {
     pub fn raised(&self, mut result: hashaccel::Result<()>, fault: ErrorKind) -> Outcome<bool> {
         if self.place == Place::Device {
             result?;
-            result = self.device.wait();
+            result = self.stream.wait();
         }
         match result {
             Err(error) if error.kind() == fault => Ok(true),

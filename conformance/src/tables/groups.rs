@@ -1,8 +1,8 @@
 //! `group` and `partition`.
 
 use fastrand::Rng;
-use hashaccel::Device;
 use hashaccel::raw::{self, RawGrouping, RawKeys};
+use hashaccel::{Device, Stream};
 use hashbrown::HashMap;
 use twox_hash::XxHash64;
 
@@ -37,8 +37,8 @@ fn shard(hash: u64, shards: u64) -> i64 {
 }
 
 /// Groups the keys, or partitions them among `shards`, and checks every output.
-fn check(
-    device: &Device,
+pub fn check(
+    on: &impl AsRef<Stream>,
     random: &mut Rng,
     shape: Shape,
     numbers: &[u64],
@@ -64,7 +64,7 @@ fn check(
     want_members.resize(rows, -1);
 
     let varied = rows < 10_000 && random.bool();
-    let mut call = Arrays::new(device, random, varied);
+    let mut call = Arrays::new(on, random, varied);
     let columns = if varied || !shape.nullable.is_empty() {
         shape.columns(random)
     } else {
@@ -86,7 +86,7 @@ fn check(
     let columns = keys.raw();
     // SAFETY: guarded arrays may be written.
     let counts = unsafe {
-        raw::group(device.as_ref(), RawKeys::Columns(&columns), options, |_| Ok(raw(&offsets)))?
+        raw::group(on.as_ref(), RawKeys::Columns(&columns), options, |_| Ok(raw(&offsets)))?
     };
     keys.check_unchanged()?;
     same_rows("the groups and rows", &[counts], &[(groups as u64, kept as u64)])?;

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use hashaccel::JoinKind::{self, Anti, Inner, Left, Semi};
 use hashaccel::raw::RawKeys;
-use hashaccel::{Columns, Device, JoinOptions, JoinTable, Probe, join, join_count};
+use hashaccel::{Columns, Device, JoinOptions, JoinTable, Probe, Stream, join, join_count};
 use hashbrown::HashMap;
 
 use super::arrays::{Arrays, raw, same_numbers};
@@ -16,11 +16,11 @@ list_cases!("tables::joins":
     long [large_and_skewed_joins_equal_the_model, a_count_and_a_piece_reach_past_32_bits]
 );
 
-const KINDS: [JoinKind; 4] = [Inner, Left, Semi, Anti];
+pub const KINDS: [JoinKind; 4] = [Inner, Left, Semi, Anti];
 
 /// A right side on the device, beside each key's rows.
-struct Right<'a> {
-    device: &'a Device,
+pub struct Right<'a> {
+    stream: &'a Stream,
     shape: Shape,
     columns: Vec<usize>,
     table: JoinTable,
@@ -28,8 +28,8 @@ struct Right<'a> {
 }
 
 impl<'a> Right<'a> {
-    fn new(
-        device: &'a Device,
+    pub fn new(
+        on: &'a impl AsRef<Stream>,
         random: &mut Rng,
         shape: Shape,
         numbers: &[u64],
@@ -45,17 +45,17 @@ impl<'a> Right<'a> {
         }
         let is_whole = shape.nullable.is_empty() && random.bool();
         let columns = if is_whole { vec![shape.key_bytes] } else { shape.columns(random) };
-        let mut call = Arrays::new(device, random, false);
+        let mut call = Arrays::new(on, random, false);
         let (keys, mask) = (call.keys(&packed, shape.key_bytes, &columns)?, call.mask(mask)?);
         let options = mask.raw().into_iter().fold(JoinOptions::new(), JoinOptions::mask);
         let options = if nulls_equal { options.nulls_equal() } else { options };
-        let table = JoinTable::from_raw(device.as_ref(), RawKeys::Columns(&keys.raw()), options)?;
+        let table = JoinTable::from_raw(on.as_ref(), RawKeys::Columns(&keys.raw()), options)?;
         keys.check_unchanged()?;
-        Ok(Self { device, shape, columns, table, rows })
+        Ok(Self { stream: on.as_ref(), shape, columns, table, rows })
     }
 
     /// Probes under a random mask, and checks the count, all pairs, and some pieces.
-    fn probe(&self, random: &mut Rng, numbers: &[u64], kind: JoinKind) -> Outcome {
+    pub fn probe(&self, random: &mut Rng, numbers: &[u64], kind: JoinKind) -> Outcome {
         let (packed, mask) = (self.shape.keys(numbers), maybe_mask(random, numbers.len()));
         let (mut want_left, mut want_right) = (Vec::new(), Vec::new());
         for (row, key) in packed.chunks(self.shape.key_bytes).enumerate() {
@@ -71,7 +71,7 @@ impl<'a> Right<'a> {
 
         // The matches need neither the keys nor the mask once they are made.
         let matches = {
-            let mut call = Arrays::new(self.device, random, false);
+            let mut call = Arrays::new(self.stream, random, false);
             let keys = call.keys(&packed, self.shape.key_bytes, &self.columns)?;
             let mask = call.mask(mask.as_deref())?;
             let options = mask.raw().into_iter().fold(Probe::new(), Probe::mask);
@@ -81,7 +81,7 @@ impl<'a> Right<'a> {
         same_rows(&format!("the count of {kind:?}"), &[matches.len()], &[pairs as u64])?;
         let first = random.usize(..=pairs);
         for (piece, varied) in [(0..pairs, false), (first..random.usize(first..=pairs), true)] {
-            let mut call = Arrays::new(self.device, random, varied);
+            let mut call = Arrays::new(self.stream, random, varied);
             let (width, row_type, first) = (call.id_bytes, call.id_type(), piece.start as u64);
             let (left, right) =
                 (call.output(piece.len(), width)?, call.output(piece.len(), width)?);

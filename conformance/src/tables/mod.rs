@@ -1,6 +1,7 @@
 //! Tables and what is built on them, held to models built on hashbrown.
 
 mod arrays;
+mod capped;
 mod cases;
 mod concurrency;
 mod erase;
@@ -15,7 +16,7 @@ mod slots;
 mod subject;
 mod widths;
 
-pub(crate) const AREAS: [&[crate::Case]; 9] = [
+pub(crate) const AREAS: [&[crate::Case]; 10] = [
     cases::CASES,
     widths::CASES,
     parts::CASES,
@@ -25,6 +26,7 @@ pub(crate) const AREAS: [&[crate::Case]; 9] = [
     groups::CASES,
     joins::CASES,
     slots::CASES,
+    capped::CASES,
 ];
 
 /// Whether a case is among those that check a GPU's partitioned paths.

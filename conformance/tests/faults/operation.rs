@@ -64,6 +64,15 @@ impl Operation {
         Self { name: name.into(), has_entries: true, start: Box::new(start) }
     }
 
+    /// The same under a cap on scratch, which cuts its batch into a few pieces.
+    pub fn capped(self) -> Self {
+        let start = move |stream: &Stream, rows: u32| {
+            stream.set_scratch_cap(Some(14_000 + 6 * u64::from(rows))).unwrap();
+            (self.start)(stream, rows)
+        };
+        Self { name: format!("capped_{}", self.name), start: Box::new(start), ..self }
+    }
+
     /// Whether it makes one of these calls on a table.
     pub fn is_one_of(&self, calls: &[&str]) -> bool {
         self.name.rsplit_once("::").is_some_and(|(_, call)| calls.contains(&call))

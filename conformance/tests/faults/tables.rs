@@ -26,6 +26,11 @@ pub fn operations() -> Vec<Operation> {
     all.extend(of_a_map::<7, f64>());
     all.extend(of_a_map::<16, u64>());
     all.extend(of_rows());
+    let packed = of_a_map::<7, f64>().into_iter().chain(of_an_index::<13>()).chain(of_rows());
+    let is_cut = |it: &Operation| {
+        it.is_one_of(&["insert", "sum", "min", "erase", "items"]) || it.name == "group"
+    };
+    all.extend(packed.filter(is_cut).map(Operation::capped));
     all
 }
 

@@ -15,6 +15,7 @@ mod plan;
 mod rows;
 mod scratch;
 mod table;
+mod window;
 
 pub use attention::*;
 use bytemuck::Pod;
@@ -26,6 +27,7 @@ pub use plan::*;
 pub use rows::*;
 pub use scratch::*;
 pub use table::*;
+pub use window::*;
 
 use crate::{Error, Result, error, sized};
 

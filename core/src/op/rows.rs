@@ -97,26 +97,46 @@ pub struct AssignShards {
     pub ids: Address,
 }
 
+/// How much of its work a [`GroupRows`] does.
+///
+/// Under a [cap](super::CapScratch), the rows may come in pieces. Every piece is then counted, in
+/// order, and then every piece is placed, in order. In between, the outputs hold whatever the backend
+/// likes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct GroupStep(pub u32);
+
+impl GroupStep {
+    /// All of it.
+    pub const WHOLE: Self = Self(0);
+    /// Counts a piece.
+    pub const COUNT: Self = Self(1);
+    /// Places a piece.
+    pub const PLACE: Self = Self(2);
+}
+
 /// Sorts row numbers by their ids, keeping their order within an id. It does not wait.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct GroupRows {
     /// The size of this struct.
     pub size: u64,
-    /// The rows of the batch.
+    /// The rows of `ids`: those of the batch, or of a piece.
     pub rows: u64,
     /// The ids are under this, which is under 2³² and may be 0. A group may be empty.
     pub groups: u64,
     /// The type of all three arrays: `I64`, or `I32` where `rows` and `groups` fit.
     pub id_type: DType,
-    /// Zero.
-    pub reserved: u32,
+    /// What to do with the rows.
+    pub step: GroupStep,
     /// Each row's group, or -1 for none.
     pub ids: Address,
     /// Output, always wanted: where each group starts in `members`, and then where the last ends.
     pub offsets: Address,
-    /// Output, of `rows` elements: the rows of group 0, those of group 1, and so on, and then -1s.
+    /// Output, as long as the batch: the rows of group 0, those of group 1, and so on, and then -1s.
     pub members: Address,
+    /// The batch's rows before this piece.
+    pub first_row: u64,
 }
 
 /// The pairs that a join gives for a left row that takes part.

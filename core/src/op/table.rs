@@ -8,6 +8,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Window;
 use crate::{Address, DType, Handle};
 
 /// The bytes of the widest key, and of the widest value.
@@ -253,6 +254,8 @@ pub struct Insert {
     pub value_type: DType,
     /// Zero.
     pub reserved: u32,
+    /// Under a cap, how to pack the keys and values.
+    pub window: Window,
 }
 
 /// Looks a batch up. It does not change the table.
@@ -307,6 +310,8 @@ pub struct Erase {
     pub values: Address,
     /// Output: whether the row removed its key.
     pub erased: Address,
+    /// Under a cap, how to pack the keys and unpack the values.
+    pub window: Window,
 }
 
 /// Waits for a table's work, and counts the rows of its [`Export`]. It does not change the table.
@@ -324,7 +329,7 @@ pub struct CountExport {
 
 /// Copies out what a table holds. It does not change the table.
 ///
-/// A set or map gives its entries in any order. An index gives row `id` the key with that id, or zeros.
+/// A set or map gives its entries in an order that follows from the table alone. An index gives row `id` the key with that id, or zeros.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Export {
@@ -332,7 +337,7 @@ pub struct Export {
     pub size: u64,
     /// The table.
     pub table: Handle,
-    /// What [`CountExport`] gives.
+    /// What [`CountExport`] gives, or under a [cap](super::CapScratch) perhaps fewer.
     pub rows: u64,
     /// Output: each row's key.
     pub keys: Address,
@@ -340,4 +345,6 @@ pub struct Export {
     pub values: Address,
     /// Output, for an index: whether a key has the row's id.
     pub live: Address,
+    /// The row of the whole export with which the outputs start.
+    pub first_row: u64,
 }

@@ -2,17 +2,16 @@
 //!
 //! The unsafe functions here trust their operation, as `Backend::submit` does.
 
+mod group;
 mod slots;
 
-use hashaccel_core::op::{
-    AssignShards, Column, CountPairs, EmitPairs, GroupRows, Matches, Pack, Unpack,
-};
-use hashaccel_core::{Result, error};
+pub use group::*;
+use hashaccel_core::Result;
+use hashaccel_core::op::{AssignShards, Column, CountPairs, EmitPairs, Matches, Pack, Unpack};
 use hashaccel_shaders::rows as kernels;
 pub use slots::reserve_slots;
 
 use crate::scan::Scan;
-use crate::sort::Sort;
 use crate::stream::{Passes, groups_for};
 
 /// A launch for each column keeps the arguments small enough to need no memory.
@@ -79,39 +78,6 @@ pub unsafe fn assign_shards(passes: &mut Passes<'_>, op: &AssignShards) -> Resul
     let hash = kernels::HashToShards { keys, mask, rows, key_bytes, shards, ids, id_bytes };
     // SAFETY: the caller's promise.
     unsafe { passes.launch(&[], groups_for(rows), &hash) }
-}
-
-fn sort_of(&GroupRows { rows, groups, .. }: &GroupRows) -> Result<Sort> {
-    let count = u32::try_from(rows).map_err(|_| {
-        error!(Unsupported, "there are {rows} rows to group; a GPU's limit is 2^32 - 1")
-    })?;
-    Ok(Sort { count, key_bits: u32::BITS - (groups as u32).leading_zeros() })
-}
-
-/// It reads only the rows and the groups, and never falls as either rises.
-pub fn group_scratch_bytes(op: &GroupRows) -> Result<u64> {
-    sort_of(op).map(|sort| sort.bytes() + sort.scratch_bytes())
-}
-
-pub fn prepare_grouping(passes: &mut Passes<'_>) -> Result<()> {
-    passes.prepare::<kernels::GroupKeys>(&[])?;
-    passes.prepare::<kernels::WriteGroups>(&[])?;
-    Sort::prepare(passes)
-}
-
-pub unsafe fn group_rows(passes: &mut Passes<'_>, op: &GroupRows) -> Result<()> {
-    let &GroupRows { rows, ids, offsets, members, .. } = op;
-    let (groups, id_bytes, sort) = (op.groups as u32, op.id_type.bytes() as u32, sort_of(op)?);
-    let pairs = passes.scratch(group_scratch_bytes(op)?)?;
-    prepare_grouping(passes)?;
-    // SAFETY: the caller's promise, and that scratch.
-    unsafe {
-        let keys = kernels::GroupKeys { ids, pairs, rows, groups, id_bytes };
-        passes.launch(&[], groups_for(rows), &keys)?;
-        let pairs = sort.run(passes, pairs, pairs + sort.bytes())?;
-        let write = kernels::WriteGroups { pairs, offsets, members, rows, groups, id_bytes };
-        passes.launch(&[], groups_for(rows.max(op.groups + 1)), &write)
-    }
 }
 
 pub unsafe fn count_pairs(passes: &mut Passes<'_>, op: &mut CountPairs) -> Result<()> {

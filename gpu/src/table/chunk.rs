@@ -1,6 +1,8 @@
 //! The chunks of a batch, their scratch, and their elections.
 
-use hashaccel_core::op::RowMask;
+use std::ops::Range;
+
+use hashaccel_core::op::{RowMask, Window};
 use hashaccel_core::{Address, Result};
 use hashaccel_shaders::table::{self as kernels, Block, Summary, shape_of};
 
@@ -23,6 +25,11 @@ impl Rows {
         Self { first: 0, count: rows.min(passes.device.sizes.chunk_rows.into()) as u32 }
     }
 
+    /// As much of this chunk as a window holds.
+    pub fn within(self, window: &Window) -> Self {
+        Self { count: window.most_rows().min(self.count.into()) as u32, ..self }
+    }
+
     /// This chunk, halved until the cap allows the scratch that it `needs`, if it ever does.
     pub fn within_cap(mut self, passes: &Passes<'_>, needs: impl Fn(Self) -> u64) -> Self {
         let room = passes.scratch_room();
@@ -41,6 +48,10 @@ impl Rows {
 
     pub fn end(self) -> u64 {
         self.first + u64::from(self.count)
+    }
+
+    pub fn range(self) -> Range<u64> {
+        self.first..self.end()
     }
 
     pub fn groups(self) -> u64 {
@@ -83,13 +94,17 @@ impl Needs {
         self.at(0).other + self.other_bytes
     }
 
-    fn seats(self) -> u32 {
+    /// Of the summary and the blocks.
+    pub fn fate_bytes(self) -> u64 {
+        size_of::<Summary>() as u64 + self.rows.groups() * size_of::<Block>() as u64
+    }
+
+    pub fn seats(self) -> u32 {
         (2 * self.rows.count).next_multiple_of(4)
     }
 
     fn at(self, summary: Address) -> Scratch {
-        let blocks = self.rows.groups() * size_of::<Block>() as u64;
-        let election = summary + size_of::<Summary>() as u64 + blocks;
+        let election = summary + self.fate_bytes();
         let zeroed = election + 4 * u64::from(self.seats());
         Scratch {
             summary,

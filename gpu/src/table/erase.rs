@@ -17,7 +17,7 @@ impl Table {
         // Nothing counts replays, so each tidies.
         let tidies = passes.is_recording || erased >= self.erases_per_tidying();
         let needs = |rows| Needs::with_sites(rows, 0).bytes();
-        let first = Rows::first(passes, op.rows).within_cap(passes, needs);
+        let first = Rows::first(passes, op.rows).within(&op.window).within_cap(passes, needs);
         passes.scratch(needs(first))?;
         self.prepare_erasing(passes, tidies)?;
         if op.values != 0 && self.spec.kind == TableKind::MAP {
@@ -52,12 +52,15 @@ impl Table {
     }
 
     unsafe fn erase_chunk(&self, passes: &mut Passes<'_>, op: &Erase, rows: Rows) -> Result<()> {
-        let chunk = self.chunk(rows, op.keys, op.values, op.id_type);
+        // SAFETY: the caller's promise.
+        let keys = unsafe { self.load_keys(passes, &op.window, op.keys, rows)? };
+        let chunk = kernels::Chunk { keys, ..self.chunk(rows, 0, op.values, op.id_type) };
         let standing = Standing::Stored { last_wins: false };
         // SAFETY: the caller's promise.
         let Scratch { summary, election, other: sites, .. } =
             unsafe { self.elect(passes, Needs::with_sites(rows, 0), chunk, op.mask, standing)? };
-        let (results, erased) = (rows.of(op.values, chunk.result_bytes), rows.of(op.erased, 1));
+        let (results, unpack) =
+            op.window.results((op.values, chunk.result_bytes.into()), rows.range());
         let remove = kernels::Remove {
             table: self.view(),
             chunk,
@@ -65,10 +68,13 @@ impl Table {
             election,
             sites,
             results,
-            erased,
+            erased: rows.of(op.erased, 1),
         };
         // SAFETY: the table's memory, the scratch, and these rows of the operation's arrays.
-        unsafe { passes.launch(&ANY_SHAPE, rows.groups(), &remove) }
+        unsafe {
+            passes.launch(&ANY_SHAPE, rows.groups(), &remove)?;
+            unpack.map_or(Ok(()), |op| crate::rows::unpack(passes, &op))
+        }
     }
 
     /// Old and new marks both reach every key, so this may stop after any launch.

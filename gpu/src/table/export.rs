@@ -46,6 +46,7 @@ impl Table {
             table: self.view(),
             starts: 0,
             only_counts: 0,
+            first_row: op.first_row,
             rows,
             keys,
             values,
@@ -83,7 +84,7 @@ impl Table {
             let grid = Grid { first_group, ..Grid::of(scan.count) };
             // The kernel counts workgroups from the table's first.
             export.starts = counts.wrapping_sub(8 * first_group);
-            // SAFETY: the caller's promise, and that scratch. The rows left shrink as the arrays do.
+            // SAFETY: the caller's promise, and that scratch.
             unsafe {
                 passes.launch_grid(
                     &ANY_SHAPE,
@@ -93,13 +94,8 @@ impl Table {
                 scan.run(passes, counts, counts + scan.bytes())?;
                 passes.launch_grid(&ANY_SHAPE, grid, &export)?;
                 if first_group + scan.count < groups {
-                    let done = passes.read::<u64>(counts + 8 * scan.count)?.min(export.rows);
-                    let skip = |array, width: u32| {
-                        if array == 0 { 0 } else { array + done * u64::from(width) }
-                    };
-                    export.keys = skip(export.keys, self.spec.key_bytes);
-                    export.values = skip(export.values, self.spec.payload_bytes);
-                    export.rows -= done;
+                    let done = passes.read(counts + 8 * scan.count)?;
+                    export.first_row = export.first_row.wrapping_sub(done);
                 }
             }
         }

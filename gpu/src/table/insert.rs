@@ -40,8 +40,8 @@ impl Table {
         let elects = op.on_duplicate != OnDuplicate::ANY
             || !self.can_insert_directly()
             || !self.has_room(op.rows);
-        let first =
-            if elects { self.prepare_insert(passes, op)? } else { Rows::first(passes, op.rows) };
+        let most = Rows::first(passes, op.rows).within(&op.window);
+        let first = if elects { self.prepare_insert(passes, op, most)? } else { most };
         let mut undo = self.may_grow(op.rows).then(Undo::default);
         // SAFETY: the caller's promise.
         let added = unsafe {
@@ -83,16 +83,14 @@ impl Table {
         self.spec.key_bytes == 4 && !self.spec.is_wide() && self.spec.kind != TableKind::INDEX
     }
 
-    /// Gives the first chunk of keys to add.
-    fn prepare_insert(&self, passes: &mut Passes<'_>, op: &Insert) -> Result<Rows> {
+    /// Gives the first chunk of keys to add, which is at `most` that.
+    fn prepare_insert(&self, passes: &mut Passes<'_>, op: &Insert, most: Rows) -> Result<Rows> {
         let needs = |rows| self.adding_needs(rows, self.has_holes).bytes();
-        let rows = Rows::first(passes, op.rows).within_cap(passes, needs);
+        let rows = most.within_cap(passes, needs);
         let mut bytes = needs(rows);
         self.prepare_adding(passes, self.has_holes)?;
         if update::changes_values(op.on_duplicate) {
-            let changed = update::first_chunk(passes, op);
-            bytes = bytes.max(update::needs(changed, op.on_duplicate).bytes());
-            update::prepare(passes, op.on_duplicate, changed.end() < op.rows && op.won != 0)?;
+            bytes = bytes.max(update::prepare_for(passes, op)?);
         }
         if rows.end() < op.rows && self.may_grow(op.rows) {
             passes.prepare::<kernels::RollBack>(&ANY_SHAPE)?;
@@ -134,9 +132,9 @@ impl Table {
     }
 
     /// The values that new keys start with, if they are the rows'.
-    fn first_values(&self, op: &Insert, rows: Rows) -> Address {
+    fn first_values(&self, op: &Insert, values: Address) -> Address {
         let applies = self.spec.kind == TableKind::MAP && !update::sums(op.on_duplicate);
-        if applies { rows.of(op.values, self.spec.payload_bytes) } else { 0 }
+        if applies { values } else { 0 }
     }
 
     unsafe fn add_directly(
@@ -145,12 +143,14 @@ impl Table {
         op: &Insert,
         rows: Rows,
     ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let (chunk, values) = unsafe { self.load(passes, op, rows)? };
         self.raise_bound(rows);
         let insert = kernels::InsertAny {
             table: self.view(),
-            chunk: self.chunk(rows, op.keys, 0, op.id_type),
+            chunk,
             mask: op.mask.skip(rows.first),
-            values: self.first_values(op, rows),
+            values: self.first_values(op, values),
             added: rows.of(op.new, 1),
             refused: rows.of(op.refused, 1),
         };
@@ -165,7 +165,8 @@ impl Table {
         rows: Rows,
         undo: Option<&mut Undo>,
     ) -> Result<()> {
-        let chunk = self.chunk(rows, op.keys, op.ids, op.id_type);
+        // SAFETY: the caller's promise.
+        let (chunk, values) = unsafe { self.load(passes, op, rows)? };
         let results = rows.of(op.ids, chunk.result_bytes);
         let needs = self.adding_needs(rows, self.has_holes);
         // SAFETY: the caller's promise.
@@ -195,7 +196,7 @@ impl Table {
             chunk,
             summary,
             free_ids: self.list_free_ids(passes, &scratch, rows)?,
-            values: self.first_values(op, rows),
+            values: self.first_values(op, values),
             start_value: update::start_of_sum(op.value_type),
             results,
             added: rows.of(update::added_flags(op), 1),

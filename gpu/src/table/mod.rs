@@ -13,7 +13,9 @@ mod insert;
 mod parts;
 mod replays;
 mod storage;
+mod sums;
 mod update;
+mod window;
 
 use bytemuck::cast_slice;
 use hashaccel_core::op::{
@@ -121,7 +123,8 @@ impl Table {
             passes.prepare::<hashaccel_shaders::rows::PackColumn>(&[])?;
             passes.prepare::<hashaccel_shaders::rows::UnpackRows>(&[])?;
             if is_map {
-                update::prepare(passes, rule, op.rows > LEAST_ROWS.into())?;
+                let may_be_cut = op.rows > LEAST_ROWS.into();
+                update::prepare(passes, rule, may_be_cut, may_be_cut && op.bytes < needs(rows))?;
             }
         }
         Ok(())

@@ -65,6 +65,14 @@ impl Stream {
         Ok(ScratchUsage { cap: (cap != u64::MAX).then_some(cap), held, peak })
     }
 
+    /// A backend that keeps no count has no cap.
+    pub(crate) fn scratch_cap(&self) -> Result<Option<u64>> {
+        match self.scratch_usage() {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
+            usage => Ok(usage?.cap),
+        }
+    }
+
     /// Has the stream hold this much for packed rows, a multiple of 16. A failure leaves what it held.
     pub(crate) fn reserve_packing(&self, bytes: u64) -> Result<()> {
         let mut packing = self.packing();

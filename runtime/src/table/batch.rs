@@ -1,17 +1,15 @@
 //! The arrays of one call on rows: their checks, and packing them into the whole words that backends
 //! take.
 
-use bytemuck::Zeroable;
-use hashaccel_core::op::{self, MAX_WIDTH, Pack, Unpack};
+use hashaccel_core::op::{self, MAX_WIDTH, Pack};
 use hashaccel_core::{Address, DType, Result, ensure, error};
-use smallvec::SmallVec;
 
+use super::window::{Keys, Lane, Piece, Window};
 use super::{RawColumn, RawKeys, RowMask};
 use crate::Stream;
 use crate::array::RawArray;
 use crate::call::{Access, Call};
-use crate::fork::MutexGuard;
-use crate::stream::{Loan, Packing};
+use crate::stream::Loan;
 
 /// The number of ids or row numbers that an `i32` can hold.
 pub const I32_IDS: u64 = 1 << 31;
@@ -28,47 +26,51 @@ pub enum Nulls {
 /// A batch's keys and mask, as a backend takes them.
 #[derive(Clone, Copy)]
 pub struct PackedKeys {
-    pub address: Address,
+    pub lane: Lane,
     /// The bytes of a key, before its padding.
     pub bytes: u64,
-    /// The rows to look up.
-    pub mask: op::RowMask,
     /// The rows that take part.
     pub given: op::RowMask,
+    /// Flags for the rows to look up, if those are fewer.
+    complete: Lane,
+}
+
+impl PackedKeys {
+    /// A piece's keys, and its rows to look up.
+    pub fn of(&self, piece: &Piece<'_>) -> (Address, op::RowMask) {
+        let mask = match piece.at(self.complete) {
+            0 => self.given.skip(piece.first),
+            complete => byte_mask(complete),
+        };
+        (piece.at(self.lane), mask)
+    }
 }
 
 /// The arrays of one call, each with an element per row.
 pub struct Batch<'a> {
     pub call: Call<'a>,
-    pub rows: u64,
-    /// What errors call the array that gave `rows`.
+    pub window: Window<'a>,
+    /// What errors call the array that gave the rows.
     first: &'static str,
-    /// The stream's reserved memory for packed rows, and the bytes of it in use.
-    reserved: Option<(MutexGuard<'a, Packing>, u64)>,
-    /// Whether that may be used.
-    may_lock: bool,
-    /// The scratch that it has allocated.
+    /// The scratch that it has allocated beside the window.
     loan: Loan<'a>,
-    /// The padded outputs, to be unpacked once they are written.
-    unpacks: SmallVec<[Unpack; 2]>,
 }
 
 impl<'a> Batch<'a> {
     /// A batch with the rows of the array that errors call `first`.
     pub fn new(stream: &'a Stream, first: &'static str, rows: u64) -> Self {
-        let (call, loan, unpacks) = (Call::new(stream), Loan::new(stream), SmallVec::new());
-        Self { call, rows, first, reserved: None, may_lock: true, loan, unpacks }
-    }
-
-    /// The batch of a call that has locked its table already. It leaves the stream's reserved memory
-    /// alone, since other calls lock that before their table.
-    pub fn under_lock(stream: &'a Stream, first: &'static str, rows: u64) -> Self {
-        Self { may_lock: false, ..Self::new(stream, first, rows) }
+        let (call, window) = (Call::new(stream), Window::new(stream, rows));
+        Self { call, window, first, loan: Loan::new(stream) }
     }
 
     /// The same call, whose next arrays have other rows.
-    pub fn with_rows(self, first: &'static str, rows: u64) -> Self {
-        Self { first, rows, ..self }
+    pub fn with_rows(mut self, first: &'static str, rows: u64) -> Self {
+        (self.first, self.window.rows) = (first, rows);
+        self
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.window.rows
     }
 
     /// A batch with the rows of these keys, whose shape it checks.
@@ -120,46 +122,37 @@ impl<'a> Batch<'a> {
         let null_bits = nulls == Nulls::Bits;
         let bytes = keys.width() + null_bits as u64 * keys.null_bytes();
         check_width("a key, with its bits for nulls,", bytes)?;
-        if let ([RawColumn { array, width, validity: None }], Nulls::Zeros) = (columns, nulls) {
-            let address = self.input("keys", Some(*array), *width)?;
-            return Ok(PackedKeys { address, bytes, mask: given, given });
+        if let ([RawColumn { array, width, validity: None }], Nulls::Zeros) = (columns, nulls)
+            && padded(*width) == *width
+        {
+            let lane = Lane::Whole(self.data("keys", Some(*array), *width, Access::Read)?, *width);
+            return Ok(PackedKeys { lane, bytes, given, complete: Lane::NONE });
         }
-        let mut inputs = [op::Column::zeroed(); Pack::MAX_COLUMNS];
-        for (input, column) in inputs.iter_mut().zip(columns) {
-            *input = op::Column {
+        let column = |column: &RawColumn<'a>| {
+            Ok(op::Column {
                 address: self.call.array("keys", column.array, Access::Read, 1)?,
                 bytes: column.width,
                 validity: self.mask("validity", column.validity)?,
-            };
-        }
-        let packed_bytes = padded(bytes);
-        let pack = Pack {
-            null_bits: null_bits.into(),
-            mask: given,
-            packed: self.scratch(packed_bytes)?,
-            complete: if complete && keys.is_nullable() { self.scratch(1)? } else { 0 },
-            ..Default::default()
+            })
         };
-        self.pack(&inputs[..columns.len()], packed_bytes, pack)?;
-        let mask = if pack.complete == 0 { given } else { byte_mask(pack.complete) };
-        Ok(PackedKeys { address: pack.packed, bytes, mask, given })
+        let columns = columns.iter().map(column).collect::<Result<_>>()?;
+        let (packed_bytes, null_bits) = (padded(bytes), null_bits.into());
+        let pack = Pack { null_bits, packed_bytes, mask: given, ..Default::default() };
+        let lane = self.window.lane(packed_bytes);
+        let complete =
+            if complete && keys.is_nullable() { self.window.lane(1) } else { Lane::NONE };
+        self.window.keys = Some(Keys { columns, pack, packed: lane, complete });
+        Ok(PackedKeys { lane, bytes, given, complete })
     }
 
-    /// Keys or values to read.
-    pub fn input(
-        &mut self,
-        name: &'static str,
-        array: Option<RawArray<'a>>,
-        width: u64,
-    ) -> Result<Address> {
-        let address = self.data(name, array, width, Access::Read)?;
+    /// Values to read.
+    pub fn values(&mut self, array: Option<RawArray<'a>>, width: u64) -> Result<Lane> {
+        let address = self.data("values", array, width, Access::Read)?;
         if address == 0 || padded(width) == width {
-            return Ok(address);
+            return Ok(Lane::Whole(address, width));
         }
-        let column = op::Column { address, bytes: width, validity: byte_mask(0) };
-        let pack = Pack { packed: self.scratch(padded(width))?, ..Default::default() };
-        self.pack(&[column], padded(width), pack)?;
-        Ok(pack.packed)
+        let values = self.window.padded(address, width);
+        Ok(self.window.values.insert(values).lane)
     }
 
     /// Keys or values to write.
@@ -168,15 +161,14 @@ impl<'a> Batch<'a> {
         name: &'static str,
         array: Option<RawArray<'a>>,
         width: u64,
-    ) -> Result<Address> {
-        let out = self.data(name, array, width, Access::Write)?;
-        if out == 0 || padded(width) == width {
-            return Ok(out);
+    ) -> Result<Lane> {
+        let address = self.data(name, array, width, Access::Write)?;
+        if address == 0 || padded(width) == width {
+            return Ok(Lane::Whole(address, width));
         }
-        let packed = self.scratch(padded(width))?;
-        let rows = self.rows;
-        self.unpacks.push(Unpack { rows, bytes: width, packed, out, ..Default::default() });
-        Ok(packed)
+        let output = self.window.padded(address, width);
+        self.window.outputs.push(output);
+        Ok(output.lane)
     }
 
     /// An output of flags.
@@ -185,9 +177,10 @@ impl<'a> Batch<'a> {
     }
 
     /// An output of ids.
-    pub fn ids(&mut self, ids: Option<(RawArray<'a>, DType)>) -> Result<(Address, DType)> {
-        let Some((array, dtype)) = ids else { return Ok((0, DType::I64)) };
-        Ok((self.numbers("ids", Some(array), id_bytes(dtype)?, Access::Write)?, dtype))
+    pub fn ids(&mut self, ids: Option<(RawArray<'a>, DType)>) -> Result<(Lane, DType)> {
+        let Some((array, dtype)) = ids else { return Ok((Lane::NONE, DType::I64)) };
+        let width = id_bytes(dtype)?;
+        Ok((Lane::Whole(self.numbers("ids", Some(array), width, Access::Write)?, width), dtype))
     }
 
     /// An array that is aligned wherever it lies.
@@ -215,7 +208,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Keys or values as they are. They are only bytes, so on the host they may lie anywhere.
-    pub fn data(
+    fn data(
         &mut self,
         name: &'static str,
         array: Option<RawArray<'a>>,
@@ -237,38 +230,21 @@ impl<'a> Batch<'a> {
             return self.numbers(name, mask.map(|mask| mask.array), 1, Access::Read).map(byte_mask);
         };
         let (first_byte, first_bit) =
-            if self.rows == 0 { (0, 0) } else { (first_bit / 8, first_bit % 8) };
+            if self.rows() == 0 { (0, 0) } else { (first_bit / 8, first_bit % 8) };
         let used =
-            array.part(name, first_byte..first_byte + (first_bit + self.rows).div_ceil(8))?;
+            array.part(name, first_byte..first_byte + (first_bit + self.rows()).div_ceil(8))?;
         let address = self.call.array(name, used, Access::Read, 1)?;
         Ok(op::RowMask { address, is_bitmap: 1, first_bit: first_bit as u32 })
     }
 
-    /// Memory for `width` bytes a row, until the call ends: the stream's, if enough is reserved.
-    pub fn scratch(&mut self, width: u64) -> Result<Address> {
-        let (bytes, stream) = (scratch_bytes(self.rows, width)?, self.call.stream());
-        if !self.may_lock {
-            return self.allocate(bytes);
-        }
-        let (reserved, used) = self.reserved.get_or_insert_with(|| (stream.packing(), 0));
-        let Packing { memory, is_recorded } = &mut **reserved;
-        match memory {
-            Some(memory) if bytes <= memory.bytes - *used => {
-                *is_recorded |= self.call.is_recording()?;
-                *used += bytes;
-                Ok(memory.address + *used - bytes)
-            }
-            _ => {
-                // With nothing of the stream's in use, other threads' calls need not wait for this.
-                self.reserved.take_if(|(_, used)| *used == 0);
-                self.allocate(bytes)
-            }
-        }
+    /// Opens the window, once it has all of its lanes.
+    pub fn open(&mut self) -> Result<()> {
+        self.window.open(|| self.call.is_recording())
     }
 
-    /// Scratch of the call's own.
+    /// Scratch of the call's own, for which the open window makes room if it must.
     pub fn allocate(&mut self, bytes: u64) -> Result<Address> {
-        self.loan.add(bytes)?;
+        self.window.fit(|_| self.loan.add(bytes))?;
         let address = self.call.allocate(bytes)?;
         if self.call.is_recording()? {
             self.loan.keep();
@@ -276,35 +252,26 @@ impl<'a> Batch<'a> {
         Ok(address)
     }
 
-    /// Submits `pack` for these columns of the batch.
-    pub fn pack(&self, columns: &[op::Column], packed_bytes: u64, pack: Pack) -> Result<()> {
-        let (rows, column_count) = (self.rows, columns.len() as u32);
-        let pack =
-            Pack { rows, columns: columns.as_ptr() as u64, column_count, packed_bytes, ..pack };
-        // SAFETY: the columns and outputs have these rows.
-        if rows > 0 { unsafe { self.call.stream().submit(pack) }.map(drop) } else { Ok(()) }
+    /// Submits the call's work, unless it has no rows.
+    pub fn run(mut self, submit: impl FnOnce(&mut Window<'a>) -> Result<()>) -> Result<()> {
+        self.open()?;
+        if self.rows() == 0 { Ok(()) } else { self.call.run(|| submit(&mut self.window)) }
     }
 
-    /// Submits the call's work, unless it has no rows.
-    pub fn run(self, submit: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (stream, unpacks) = (self.call.stream(), &self.unpacks);
-        if self.rows == 0 {
+    /// The same for work that may raise a fault.
+    pub fn run_with_faults(
+        mut self,
+        submit: impl FnOnce(&mut Window<'a>, Address) -> Result<()>,
+    ) -> Result<()> {
+        self.open()?;
+        if self.rows() == 0 {
             return Ok(());
         }
-        self.call.run(|| {
-            submit()?;
-            // SAFETY: `output` sized both ends.
-            unpacks.iter().try_for_each(|&unpack| unsafe { stream.submit(unpack) }.map(drop))
-        })
-    }
-
-    /// The same for work that may raise a fault, and has no [`output`](Self::output).
-    pub fn run_with_faults(self, submit: impl FnOnce(Address) -> Result<()>) -> Result<()> {
-        if self.rows == 0 { Ok(()) } else { self.call.run_with_faults(submit) }
+        self.call.run_with_faults(|faults| submit(&mut self.window, faults))
     }
 
     fn check_rows(&self, name: &str, array: &RawArray<'_>, width: u64) -> Result<()> {
-        let (bytes, rows, first) = (array.bytes, self.rows, self.first);
+        let (bytes, rows, first) = (array.bytes, self.rows(), self.first);
         ensure!(
             bytes.is_multiple_of(width),
             InvalidArgument,
@@ -325,7 +292,7 @@ pub fn padded(width: u64) -> u64 {
     width.next_multiple_of(4)
 }
 
-/// The bytes that [`Batch::scratch`] takes.
+/// The bytes of a lane of a [`Window`].
 pub fn scratch_bytes(rows: u64, width: u64) -> Result<u64> {
     let bytes = rows.checked_mul(width).filter(|&bytes| bytes < 1 << 60);
     let bytes = bytes.ok_or_else(|| error!(OutOfMemory, "no device has room for {rows} rows"))?;

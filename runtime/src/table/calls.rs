@@ -3,11 +3,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use hashaccel_core::op::{self, MAX_WIDTH, TableKind};
-use hashaccel_core::{Address, DType, Result, ensure};
+use hashaccel_core::{DType, Result, ensure};
 
 use super::batch::{Batch, I32_IDS, Nulls, PackedKeys};
 use super::change::Change;
 use super::raw::Bound;
+use super::window::Lane;
 use super::{RawKeys, RawTable, Schema};
 use crate::array::RawArray;
 use crate::{OnDuplicate, RowMask, Stream};
@@ -62,9 +63,8 @@ impl RawTable {
         let stream = self.on(options.stream)?;
         self.check_kind(values.is_some(), options.ids.is_some())?;
         let (on_duplicate, value_type) = self.rule(&options)?;
-        let (mut batch, PackedKeys { address, mask, .. }) =
-            self.batch(stream, &keys, options.mask)?;
-        let (rows, counts) = (batch.rows, options.on_duplicate == OnDuplicate::Count);
+        let (mut batch, keys) = self.batch(stream, &keys, options.mask)?;
+        let (rows, counts) = (batch.rows(), options.on_duplicate == OnDuplicate::Count);
         ensure!(
             values.is_none() || !counts,
             InvalidArgument,
@@ -76,31 +76,37 @@ impl RawTable {
             "values is absent, but a map needs a value for each key"
         );
         let (ids, id_type) = batch.ids(options.ids)?;
+        let values = batch.values(values, self.schema.value_bytes)?;
+        // A GPU goes over a float sum's rows once for each piece.
+        batch.window.has_costly_pieces = on_duplicate == op::OnDuplicate::SUM
+            && matches!(value_type, DType::F32 | DType::F64)
+            && !stream.driver().is_host();
         let insert = op::Insert {
             table: self.handle,
             rows,
-            keys: address,
-            values: batch.input("values", values, self.schema.value_bytes)?,
-            mask,
+            mask: keys.given,
             on_duplicate,
             value_type,
             id_type,
-            ids,
             new: batch.flags("is_new", options.new)?,
             refused: batch.flags("refused", options.refused)?,
             won: batch.flags("won", options.won)?,
             ..Default::default()
         };
         let change = Change::of(self);
-        change.finished(batch.run_with_faults(|faults| {
+        change.finished(batch.run_with_faults(|window, faults| {
             let mut bound = self.bound.write();
             if id_type == DType::I32 && bound.after(rows) > I32_IDS {
                 bound.ids = self.count_export(stream)?.into();
                 check_i32_ids(bound.after(rows))?;
             }
             bound.ids = bound.after(rows).into();
-            // SAFETY: the table is locked, and the arrays were checked against the rows.
-            change.submitted(unsafe { stream.submit(op::Insert { faults, ..insert }) })
+            window.at_once(|whole, window| {
+                let [keys, values, ids] = [keys.lane, values, ids].map(|lane| whole.at(lane));
+                let insert = op::Insert { keys, values, ids, faults, window, ..insert };
+                // SAFETY: the table is locked, and the arrays were checked against the rows.
+                change.submitted(unsafe { stream.submit(insert) })
+            })
         }))
     }
 
@@ -112,25 +118,21 @@ impl RawTable {
             options.values.is_some() || options.missing.is_some(),
             options.ids.is_some() || options.missing_id.is_some(),
         )?;
-        let (mut batch, PackedKeys { address, mask, .. }) =
-            self.batch(stream, &keys, options.mask)?;
+        let (mut batch, keys) = self.batch(stream, &keys, options.mask)?;
         let (values, id_type) = self.payloads(&mut batch, options.values, options.ids)?;
-        let find = op::Find {
-            table: self.handle,
-            rows: batch.rows,
-            keys: address,
-            mask,
-            id_type,
-            values,
-            missing: self.missing(&options, id_type)?,
-            found: batch.flags("found", options.found)?,
-            ..Default::default()
-        };
-        batch.run(|| {
+        let (table, missing) = (self.handle, self.missing(&options, id_type)?);
+        let found = batch.flags("found", options.found)?;
+        batch.run(|window| {
             let bound = self.bound.read();
             self.check_ids_fit(stream, &bound, id_type)?;
-            // SAFETY: nothing changes the table now, and the arrays were checked against the rows.
-            unsafe { stream.submit(find) }.map(drop)
+            window.each(|piece| {
+                let ((keys, mask), values, found) =
+                    (keys.of(piece), piece.at(values), piece.flags(found));
+                let find =
+                    op::Find { table, rows: piece.rows, id_type, missing, ..Default::default() };
+                // SAFETY: nothing changes the table now, and the arrays were checked against the rows.
+                unsafe { stream.submit(op::Find { keys, mask, values, found, ..find }) }.map(drop)
+            })
         })
     }
 
@@ -139,25 +141,27 @@ impl RawTable {
     pub unsafe fn erase(&self, keys: RawKeys<'_>, options: RawErase<'_>) -> Result<()> {
         let stream = self.on(options.stream)?;
         self.check_kind(options.values.is_some(), options.ids.is_some())?;
-        let (mut batch, PackedKeys { address, mask, .. }) =
-            self.batch(stream, &keys, options.mask)?;
+        let (mut batch, keys) = self.batch(stream, &keys, options.mask)?;
         let (values, id_type) = self.payloads(&mut batch, options.values, options.ids)?;
         let erase = op::Erase {
             table: self.handle,
-            rows: batch.rows,
-            keys: address,
-            mask,
+            rows: batch.rows(),
+            mask: keys.given,
             id_type,
-            values,
             erased: batch.flags("erased", options.erased)?,
             ..Default::default()
         };
         let change = Change::of(self);
-        change.finished(batch.run(|| {
+        change.finished(batch.run(|window| {
             let bound = self.bound.write();
             self.check_ids_fit(stream, &bound, id_type)?;
-            // SAFETY: the table is locked, and the arrays were checked against the rows.
-            change.submitted(unsafe { stream.submit(erase) })
+            window.at_once(|whole, window| {
+                let (keys, values) = (whole.at(keys.lane), whole.at(values));
+                // SAFETY: the table is locked, and the arrays were checked against the rows.
+                change.submitted(unsafe {
+                    stream.submit(op::Erase { keys, values, window, ..erase })
+                })
+            })
         }))
     }
 
@@ -192,7 +196,7 @@ impl RawTable {
         batch: &mut Batch<'a>,
         values: Option<RawArray<'a>>,
         ids: Option<(RawArray<'a>, DType)>,
-    ) -> Result<(Address, DType)> {
+    ) -> Result<(Lane, DType)> {
         match self.schema.kind {
             TableKind::INDEX => batch.ids(ids),
             _ => Ok((batch.output("values", values, self.schema.value_bytes)?, DType::I64)),

@@ -5,6 +5,7 @@ use hashaccel_core::op::{CountExport, Export};
 
 use super::RawTable;
 use super::batch::Batch;
+use super::window::Piece;
 use crate::Stream;
 use crate::array::RawArray;
 
@@ -35,18 +36,28 @@ impl RawTable {
         let RawExport { keys, values, live } = outputs(rows)?;
         self.check_kind(values.is_some(), live.is_some())?;
 
-        let mut batch = Batch::under_lock(stream, "the table", rows);
-        let export = Export {
-            table: self.handle,
-            rows,
-            keys: batch.output("keys", keys, self.schema.key_bytes)?,
-            values: batch.output("values", values, self.schema.value_bytes)?,
-            live: batch.flags("live", live)?,
-            ..Default::default()
-        };
-        if export.keys | export.values | export.live != 0 {
+        let mut batch = Batch::new(stream, "the table", rows);
+        // Other calls lock the stream's reserved memory before their table.
+        (batch.window.may_lock, batch.window.has_costly_pieces) = (false, true);
+        let is_wanted = keys.or(values).or(live).is_some();
+        let keys = batch.output("keys", keys, self.schema.key_bytes)?;
+        let values = batch.output("values", values, self.schema.value_bytes)?;
+        let live = batch.flags("live", live)?;
+        let export = |piece: &Piece<'_>| {
+            let export = Export {
+                table: self.handle,
+                first_row: piece.first,
+                rows: piece.rows,
+                keys: piece.at(keys),
+                values: piece.at(values),
+                live: piece.flags(live),
+                ..Default::default()
+            };
             // SAFETY: nothing changes the table now, and the arrays were checked against the rows.
-            batch.run(|| unsafe { stream.submit(export) }.map(drop))?;
+            unsafe { stream.submit(export) }.map(drop)
+        };
+        if is_wanted {
+            batch.run(|window| window.each(export))?;
         }
         Ok(rows)
     }

@@ -2,14 +2,15 @@
 
 use std::marker::PhantomData;
 
-use hashaccel_core::op::{self, AssignShards, GroupRows, TableKind};
-use hashaccel_core::{Address, DType, Result, ensure};
+use hashaccel_core::{DType, Result, ensure};
 
-use super::batch::{Batch, I32_IDS, Nulls, PackedKeys, check_row_type, id_bytes};
-use super::{RawKeys, RawTable, Schema};
+use super::RawKeys;
+use super::batch::{Batch, I32_IDS, Nulls, check_row_type, id_bytes};
+use super::numbering::Numbering;
+use super::window::Lane;
 use crate::array::RawArray;
 use crate::call::Access;
-use crate::{Host, Id, Keys, Place, RowMask, Sink, Stream, TableOptions};
+use crate::{Host, Id, Keys, Place, RowMask, Sink, Stream};
 
 /// Row numbers in groups: those of group `g` are `rows[offsets[g]..offsets[g + 1]]`, in order.
 #[derive(Debug)]
@@ -174,7 +175,7 @@ pub unsafe fn raw_group<'a>(
 ) -> Result<(u64, u64)> {
     let RawGrouping { mask, row_type: id_type, shards, .. } = options;
     let mut batch = Batch::of(stream, &keys)?;
-    let (rows, width) = (batch.rows, id_bytes(id_type)?);
+    let (rows, width) = (batch.rows(), id_bytes(id_type)?);
     check_rows(stream, id_type, rows)?;
     if options.count_rows && mask.is_some() {
         stream.refuse_recording("returning the rows that a mask keeps")?;
@@ -192,17 +193,20 @@ pub unsafe fn raw_group<'a>(
     let room = room.transpose()?;
     let members = batch.numbers("rows", options.members, width, Access::Write)?;
     let ids = match batch.numbers("ids", options.ids, width, Access::Write)? {
-        0 => batch.scratch(width)?,
-        given => given,
+        0 => batch.window.lane(width),
+        given => Lane::Whole(given, width),
     };
     let nulls = if shards.is_none() && keys.is_nullable() { Nulls::Bits } else { Nulls::Zeros };
     let packed = batch.keys(&keys, nulls, mask, false)?;
     // Numbering writes the ids, so every check comes before it.
     room.map_or(Ok(()), |array| batch.call.check("offsets", array, Access::Write, width))?;
-    let groups = match shards {
-        Some(shards) => shards,
-        // SAFETY: the keys and ids have these rows.
-        None => unsafe { number(stream, packed, rows, (ids, id_type), 0)?.1 },
+    batch.open()?;
+    let numbering = Numbering { stream, keys: packed, ids, id_type };
+    let (index, groups) = match shards {
+        Some(shards) => (None, shards),
+        // SAFETY: the keys and ids have the window's rows.
+        None => unsafe { numbering.index(&mut batch.window, 0) }
+            .map(|(index, groups)| (Some(index), groups))?,
     };
     let offsets = match room.map_or_else(|| exact_offsets(groups), |array| Ok(Some(array)))? {
         Some(array) => {
@@ -218,23 +222,7 @@ pub unsafe fn raw_group<'a>(
         if rows == 0 {
             return stream.zero(offsets, (groups + 1) * width);
         }
-        if let Some(shards) = shards {
-            let PackedKeys { address: keys, bytes, mask, .. } = packed;
-            let (key_bytes, shards) = (bytes as u32, shards as u32);
-            let op = AssignShards::default();
-            stream.submit(AssignShards {
-                rows,
-                keys,
-                key_bytes,
-                shards,
-                mask,
-                id_type,
-                ids,
-                ..op
-            })?;
-        }
-        let op = GroupRows::default();
-        stream.submit(GroupRows { rows, groups, id_type, ids, offsets, members, ..op })?;
+        numbering.sort(&mut batch.window, index.as_ref(), groups, [offsets, members])?;
         if options.count_rows && mask.is_some() {
             stream.download(kept.as_mut_ptr(), offsets + groups * width, width)?;
         }
@@ -252,29 +240,4 @@ pub(super) fn check_rows(stream: &Stream, row_type: DType, rows: u64) -> Result<
         "keys has {rows} rows to group; a GPU's limit is 2^32 - 1"
     );
     Ok(())
-}
-
-/// Numbers the keys in a new index, and waits for how many there are.
-///
-/// # Safety
-/// The keys and the ids have these rows, which their type can count.
-pub(super) unsafe fn number(
-    stream: &Stream,
-    keys: PackedKeys,
-    rows: u64,
-    (ids, id_type): (Address, DType),
-    capacity: u64,
-) -> Result<(RawTable, u64)> {
-    let schema = Schema::new(TableKind::INDEX, keys.bytes, 0);
-    let index = RawTable::new(stream, schema, TableOptions::new().capacity(capacity))?;
-    if rows > 0 {
-        let (table, PackedKeys { address: keys, mask, .. }) = (index.handle, keys);
-        let insert = op::Insert { table, rows, keys, mask, id_type, ids, ..Default::default() };
-        stream.with_faults(|faults| {
-            // SAFETY: the caller's promise, and nothing else has the index.
-            unsafe { stream.submit(op::Insert { faults, ..insert }) }.map(drop)
-        })?;
-    }
-    let groups = index.read_status(stream)?.len;
-    Ok((index, groups))
 }

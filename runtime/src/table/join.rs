@@ -4,11 +4,13 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hashaccel_core::op::{self, CountPairs, EmitPairs, GroupRows, Pack};
+use hashaccel_core::op::{self, CountPairs, EmitPairs, Pack};
 use hashaccel_core::{Address, DType, Result, ensure};
 
 use super::batch::{Batch, I32_IDS, Nulls, byte_mask, check_row_type, id_bytes, scratch_bytes};
-use super::group::{check_rows, number};
+use super::group::check_rows;
+use super::numbering::Numbering;
+use super::window::Lane;
 use super::{RawKeys, RawTable};
 use crate::array::RawArray;
 use crate::call::{Access, check_device};
@@ -181,29 +183,27 @@ impl JoinTable {
     pub fn from_raw(stream: &Stream, keys: RawKeys<'_>, options: JoinOptions<'_>) -> Result<Self> {
         let mut batch = Batch::of(stream, &keys)?;
         // No index holds so many keys that rows past the limit would not need grouping.
-        check_rows(stream, DType::I64, batch.rows)?;
+        check_rows(stream, DType::I64, batch.rows())?;
         let JoinOptions { mask, nulls_equal } = options;
         let nulls = if nulls_equal && keys.is_nullable() { Nulls::Bits } else { Nulls::Zeros };
         let packed = batch.keys(&keys, nulls, mask, nulls == Nulls::Zeros)?;
         let (rows, id_type) =
-            (batch.rows, if batch.rows < I32_IDS { DType::I32 } else { DType::I64 });
+            (batch.rows(), if batch.rows() < I32_IDS { DType::I32 } else { DType::I64 });
         let width = id_bytes(id_type)?;
-        let ids = batch.scratch(width)?;
+        let numbering = Numbering { stream, keys: packed, ids: batch.window.lane(width), id_type };
+        batch.open()?;
         // A right side's keys are most often distinct, so the index starts with room for every row.
         let capacity = rows.min(I32_IDS);
         // SAFETY: the keys and ids have these rows.
-        let (index, groups) = unsafe { number(stream, packed, rows, (ids, id_type), capacity)? };
+        let (index, groups) = unsafe { numbering.index(&mut batch.window, capacity)? };
 
         let mut right = Right { rows, id_type, groups: None };
         if groups < rows {
             let allocate = |elements: u64| Allocation::new(stream.driver(), elements * width);
             let arrays = right.groups.insert([allocate(groups + 1)?, allocate(rows)?]);
-            let [offsets, members] = arrays.each_ref().map(|array| array.address);
-            let op = GroupRows::default();
+            let outputs = arrays.each_ref().map(|array| array.address);
             // SAFETY: each array was sized for its part.
-            unsafe {
-                stream.submit(GroupRows { rows, groups, id_type, ids, offsets, members, ..op })?
-            };
+            unsafe { numbering.sort(&mut batch.window, Some(&index), groups, outputs)? };
             // A probe may come on any stream.
             stream.finish()?;
         }
@@ -221,7 +221,7 @@ impl JoinTable {
         let stream = self.index.on(options.stream)?;
         stream.refuse_recording("probing a join")?;
         let mut batch = Batch::of(stream, &keys)?;
-        let (rows, id_type) = (batch.rows, self.right.id_type);
+        let (rows, id_type) = (batch.rows(), self.right.id_type);
         self.check_left(&keys)?;
         let packed = batch.keys(&keys, self.nulls, options.mask, self.nulls == Nulls::Zeros)?;
 
@@ -241,23 +241,23 @@ impl JoinTable {
         };
         let mask = byte_mask(if copies_mask { kept } else { 0 });
         let matches = op::Matches { rows, kind, id_type, ids, mask, offsets, members, notes };
-        if copies_mask {
-            // Packing a column that has no nulls reports just the mask.
-            let column = op::Column { address: packed.address, bytes: 4, validity: byte_mask(0) };
-            batch.pack(
-                &[column],
-                4,
-                Pack { mask: packed.given, complete: kept, ..Default::default() },
-            )?;
-        }
+        let numbering =
+            Numbering { stream, keys: packed, ids: Lane::Whole(ids, id_bytes(id_type)?), id_type };
 
         let mut pairs = 0;
         // SAFETY: nothing changes the index, and each array was sized for its part.
-        batch.run(|| unsafe {
-            let (table, keys, mask) = (self.index.handle, packed.address, packed.mask);
-            let find = op::Find { missing: [u64::MAX; _], ..Default::default() };
-            stream.submit(op::Find { table, rows, keys, mask, id_type, values: ids, ..find })?;
-            pairs = stream.submit(CountPairs { matches, ..Default::default() })?.pairs;
+        batch.run(|window| unsafe {
+            window.each(|piece| numbering.look_up(piece, &self.index))?;
+            if copies_mask {
+                // Packing a column that has no nulls reports just the mask.
+                let column = op::Column { address: notes, bytes: 4, validity: byte_mask(0) };
+                let (columns, mask) = (&raw const column as u64, packed.given);
+                let pack =
+                    Pack { rows, columns, column_count: 1, packed_bytes: 4, ..Default::default() };
+                stream.submit(Pack { mask, complete: kept, ..pack })?;
+            }
+            pairs =
+                window.fit(|_| stream.submit(CountPairs { matches, ..Default::default() }))?.pairs;
             Ok(())
         })?;
         let (stream, right) = (stream.clone(), self.right.clone());
@@ -411,7 +411,7 @@ impl RawMatches {
         let (matches, op) = (self.matches, EmitPairs::default());
         let emit = EmitPairs { matches, first, pairs, row_type, left, right, ..op };
         // SAFETY: the join is counted and alive, and the outputs hold these pairs.
-        batch.run(|| unsafe { stream.submit(emit) }.map(drop))
+        batch.run(|_| unsafe { stream.submit(emit) }.map(drop))
     }
 
     fn check_piece(&self, pairs: &Range<u64>) -> Result<()> {

@@ -7,6 +7,7 @@ mod export;
 mod group;
 mod join;
 mod keys;
+mod numbering;
 mod options;
 mod raw;
 mod scratch;
@@ -14,6 +15,7 @@ mod slots;
 mod snapshot;
 mod typed;
 mod types;
+mod window;
 
 pub use calls::{RawErase, RawFind, RawInsert};
 pub use export::RawExport;

@@ -208,7 +208,7 @@ pub unsafe fn raw_reserve_slots(
         placed,
         ..Default::default()
     };
-    batch.run_with_faults(|faults| {
+    batch.run_with_faults(|_, faults| {
         // SAFETY: the arrays were checked against the rows or the buckets.
         unsafe { stream.submit(ReserveSlots { faults, ..reserve }) }.map(drop)
     })

@@ -9,6 +9,9 @@
 FN u32 candidate(u32 tag, u32 row) { return (tag << CHUNK_BITS) | (ROW_BITS - row); }
 FN u32 row_of(u32 seated) { return ~seated & ROW_BITS; }
 
+FN u32 first_seat(u64 hash, u32 seats) { return multiply_high(u32(hash >> 32), seats); }
+FN u32 next_seat(u32 seat, u32 seats) { return seat + 1u == seats ? 0u : seat + 1u; }
+
 // Where the last row is to win, the election counts rows from the end. This converts either way.
 FN u32 in_order(u32 row, u32 rows, bool last_wins) { return last_wins ? rows - 1u - row : row; }
 

@@ -5,8 +5,7 @@
 FN u32 stand(Elect elect, u32 row, Key key) {
   u64 hash = seeded_hash(~elect.table.seed, key.digest);
   u32 mine = candidate(u32(hash), row), seats = elect.seats;
-  for (u32 seat = multiply_high(u32(hash >> 32), seats);;
-       seat = seat + 1u == seats ? 0u : seat + 1u) {
+  for (u32 seat = first_seat(hash, seats);; seat = next_seat(seat, seats)) {
     u64 at = elect.election + 4u * seat;
     // Reading first spares a frequent key nearly all of its atomics.
     u32 seated = load_fresh(at);

@@ -13,7 +13,8 @@ FN void export_entry(Export to, Slot slot, u64 row) {
 // A table has more slots than ids, so there is a thread for each id too.
 FN void export_live(Export to, u64 first) {
   if (to.live == NONE || first >= to.rows) return;
-  u32 count = u32(min(to.rows - first, u64(THREADS))), id = u32(first) + thread_index;
+  u32 count = u32(min(to.rows - first, u64(THREADS)));
+  u32 id = u32(to.first_row + first) + thread_index;
   u32 word = thread_index < count ? load_u32(live_at(to.table, id)) : 0u;
   store_flags(to.live + first, count, ((word >> (id % 32u)) & 1u) != 0u);
 }
@@ -33,5 +34,6 @@ KERNEL {
     }
     row = load_u64(start) + before;
   }
+  row -= args.first_row;
   if (occupied && row < args.rows) export_entry(args, slot, row);
 }

@@ -70,6 +70,7 @@ FN void merge(Update update, u32 pass, u32 line, u32 winner, Sum offered) {
 
 KERNEL {
   Update update = args.update;
+  u32 pass = u32(args.first_pass) + pass_index;
   for (u32 line = thread_index; line < LINES; line += THREADS) {
     owners[line] = 0u;
     UNROLLED(word, 3u) lines[word * LINES + line] = 0u;
@@ -79,7 +80,7 @@ KERNEL {
     u32 row = (group_index * GATHER_TILES + tile) * THREADS + thread_index;
     u32 winner = elected(update.summary, update.election, update.rows, row);
     if (winner == SETTLED) continue;
-    Sum offered = offer(update, pass_index, row, winner);
+    Sum offered = offer(update, pass, row, winner);
     if (offered.low == u64(0) && offered.high == 0u) continue;
     // A winner may be its key's only row, which would waste a line.
     u32 line = NO_LINE;
@@ -87,12 +88,12 @@ KERNEL {
       u32 owner = shared_swap(owners[winner % LINES], 0u, winner + 1u);
       if (owner == 0u || owner == winner + 1u) line = winner % LINES;
     }
-    merge(update, pass_index, line, winner, offered);
+    merge(update, pass, line, winner, offered);
   }
   barrier();
   for (u32 line = thread_index; line < LINES; line += THREADS) {
     if (owners[line] == 0u) continue;
     u64 low = u64(lines[line]) | (u64(lines[LINES + line]) << 32);
-    merge(update, pass_index, NO_LINE, owners[line] - 1u, make_sum(low, lines[2u * LINES + line]));
+    merge(update, pass, NO_LINE, owners[line] - 1u, make_sum(low, lines[2u * LINES + line]));
   }
 }

@@ -207,6 +207,28 @@ shared! {
     struct Gather {
         /// A reduction.
         update: Update,
+        /// The number of the launch's first pass.
+        first_pass: u64,
+    }
+
+    /// The arguments of [`MEET`](super::MEET).
+    struct Meet {
+        /// The table.
+        table: Table,
+        /// The rows.
+        chunk: Chunk,
+        /// Those that take part.
+        mask: RowMask,
+        /// The summary and blocks whose fates are written.
+        summary: Address,
+        /// The seats of an election among stored keys.
+        election: Address,
+        /// The sites of the rows that stood in it.
+        sites: Address,
+        /// How many seats there are.
+        seats: u32,
+        /// 0 to give each row its key's seat as its fate. 1 to settle that seat's winner instead.
+        strikes: u32,
     }
 
     /// The arguments of [`COMMIT`](super::COMMIT).
@@ -309,6 +331,8 @@ shared! {
         starts: Address,
         /// 1 to put each workgroup's count of keys there, and do nothing else.
         only_counts: u64,
+        /// The row that the outputs start with. It wraps, as does what is counted from it.
+        first_row: u64,
         /// The rows of the outputs.
         rows: u64,
         /// Output, or zero. An index's is zeroed.

@@ -395,7 +395,7 @@ fn a_table_that_does_not_grow_allocates_nothing_once_its_scratch_is_reserved() {
                 find::find(&cpu, &table, &Find { rows, keys, ..Default::default() });
                 let some = Erase { rows: rows / 5, keys, ..Default::default() };
                 let some = Removal::new(&table, &some);
-                erase(&cpu, &mut table, &some);
+                erase(super::Pieces::whole(&cpu), &mut table, &some);
             }
         }
         table.clear(&cpu);

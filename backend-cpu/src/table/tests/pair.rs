@@ -12,6 +12,7 @@ use hashaccel_core::{DType, Result, table};
 
 use crate::Cpu;
 use crate::table::erase::{Removal, erase};
+use crate::table::window::Pieces;
 use crate::table::{Table, export, find, insert};
 
 /// An array at an odd address, with a guard row at its end.
@@ -273,7 +274,7 @@ impl<'a> Pair<'a> {
         };
         let batch = Removal::new(&self.table, &op);
         // SAFETY: the arrays have these rows.
-        unsafe { erase(self.cpu, &mut self.table, &batch) };
+        unsafe { erase(Pieces::whole(self.cpu), &mut self.table, &batch) };
         let remove = |row: usize| kept[row].then(|| self.model.remove(&keys[row]))?;
         let removed: Vec<Option<u64>> = (0..rows).map(remove).collect();
         self.free_ids.extend(removed.iter().flatten().filter(|_| self.table.is_index()));

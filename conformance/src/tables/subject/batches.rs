@@ -186,7 +186,7 @@ impl Subject {
 
     /// The arrays that every call has.
     fn start(&mut self, packed: &[u8], rows: Rows<'_>) -> Outcome<(Arrays, Keys, Mask)> {
-        let mut call = Arrays::new(&self.device, &mut self.random, rows.varied);
+        let mut call = Arrays::new(&self.stream, &mut self.random, rows.varied);
         let columns = match rows.varied && call.random.bool() {
             true => self.shape.columns(&mut call.random),
             false => vec![self.shape.key_bytes],

@@ -17,7 +17,7 @@ impl Subject {
         let rows = if is_index { ids.max().unwrap_or(0) } else { items.len() };
 
         let varied = self.random.u8(..4) == 0;
-        let mut call = Arrays::new(&self.device, &mut self.random, varied);
+        let mut call = Arrays::new(&self.stream, &mut self.random, varied);
         let (keys, values) =
             (call.data_output(rows, key_bytes)?, call.data_output(rows, value_bytes)?);
         let live = if is_index { call.output(rows, 1)? } else { None };

@@ -6,14 +6,14 @@ mod contents;
 pub use batches::Rows;
 use fastrand::Rng;
 use hashaccel::raw::RawTable;
-use hashaccel::{Device, TableOptions};
+use hashaccel::{Stream, TableOptions};
 
 use super::model::Model;
 use super::shape::Shape;
 use crate::{Outcome, require, same_rows};
 
 pub struct Subject {
-    device: Device,
+    stream: Stream,
     pub shape: Shape,
     pub table: RawTable,
     options: TableOptions,
@@ -26,11 +26,16 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(device: &Device, shape: Shape, options: TableOptions, seed: u64) -> Outcome<Self> {
-        let table = RawTable::new(device.as_ref(), shape.schema(), options)?;
+    pub fn new(
+        on: &impl AsRef<Stream>,
+        shape: Shape,
+        options: TableOptions,
+        seed: u64,
+    ) -> Outcome<Self> {
+        let table = RawTable::new(on.as_ref(), shape.schema(), options)?;
         let widths = shape.key_bytes << 12 ^ shape.value_bytes << 2;
         Ok(Self {
-            device: device.clone(),
+            stream: on.as_ref().clone(),
             shape,
             options,
             model: Model::new(shape),
@@ -68,7 +73,7 @@ impl Subject {
         let path = folder.path().join("table.safetensors");
         self.table.save(None, &path)?;
         let options = Some(self.options.capacity(self.capacity));
-        self.table = RawTable::load(self.device.as_ref(), &path, None, options)?;
+        self.table = RawTable::load(&self.stream, &path, None, options)?;
         self.check_size()
     }
 

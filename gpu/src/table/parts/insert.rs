@@ -64,6 +64,7 @@ impl Table {
             || !self.can_build_parts()
             || update::changes_values(op.on_duplicate)
             || !self.has_room(op.rows)
+            || op.window.rows != 0
         {
             return Ok(false);
         }
