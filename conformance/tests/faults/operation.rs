@@ -64,10 +64,10 @@ impl Operation {
         Self { name: name.into(), has_entries: true, start: Box::new(start) }
     }
 
-    /// The same under a cap on scratch, which cuts its batch into a few pieces.
+    /// The same under a cap on scratch, which cuts its batch so that a table grows in a later piece.
     pub fn capped(self) -> Self {
         let start = move |stream: &Stream, rows: u32| {
-            stream.set_scratch_cap(Some(14_000 + 6 * u64::from(rows))).unwrap();
+            stream.set_scratch_cap(Some(14_000 + 3 * u64::from(rows))).unwrap();
             (self.start)(stream, rows)
         };
         Self { name: format!("capped_{}", self.name), start: Box::new(start), ..self }
