@@ -20,8 +20,7 @@ from typing import Any
 import hashaccel as ha
 import numpy as np
 from hashaccel import _abi as abi
-from hashaccel._kinds import kind_of
-from hashaccel._native import sized
+from hashaccel._native import Call, sized
 
 ROWS, CALLS, ROUNDS = 1000, 50, int(os.environ.get("HASHACCEL_ROUNDS", "21"))
 
@@ -191,10 +190,17 @@ def trial(loops: ctypes.CDLL, device: ha.Device, case: Case) -> Callable[[], flo
 def own_costs(convert: Convert) -> Iterator[tuple[str, Callable[[], float]]]:
     """The steps of a call that the arrays' library takes."""
     keys = convert(KEYS)
-    kind = kind_of(keys)
-    yield "Reading one array", lambda: microseconds(lambda: kind.view("keys", keys, True))
-    yield "Handing over flags", lambda: microseconds(lambda: kind.result(keys, MASK))
-    yield "Handing over numbers", lambda: microseconds(lambda: kind.result(keys, VALUES))
+    call = Call(keys, "cpu")
+    flags, numbers = (call.output(abi.array(), (ROWS,), dtype) for dtype in ("bool", "int64"))
+
+    def read() -> float:
+        # An array is let go with its call, so each read needs a call of its own.
+        unread = microseconds(lambda: Call(keys, "cpu"))
+        return microseconds(lambda: Call(keys, "cpu").view("keys", keys, None)) - unread
+
+    yield "Reading one array", read
+    yield "Handing over flags", lambda: microseconds(lambda: call.result(flags))
+    yield "Handing over numbers", lambda: microseconds(lambda: call.result(numbers))
 
 
 def libraries() -> dict[str, Convert]:

@@ -1,16 +1,6 @@
 // A call on rows: its keys and its mask.
 #include "native.h"
 
-typedef struct {
-  Call call;
-  // A list of views, the ctypes struct that describes them, and the shape of one number for each
-  // row.
-  PyObject *columns, *rows, *shape;
-  hashaccel_column* raw_columns;
-  int64_t count;
-  char has_nulls;
-} Batch;
-
 static const View* column_at(const Batch* batch, Py_ssize_t at) {
   return (View*)PyList_GetItem(batch->columns, at);
 }
@@ -93,13 +83,15 @@ static int init(Batch* batch, PyObject* given, PyObject* named) {
                   (batch->columns = view_keys(&batch->call, keys, dtypes)) &&
                   (batch->rows = sized(NULL, package.rows)) &&
                   (rows = bytes_of(batch->rows, sizeof *rows)) && set_keys(batch, rows) &&
-                  (batch->shape = Py_BuildValue("(L)", (long long)batch->count)) &&
+                  (batch->shape = tuple_of(1, &batch->count)) &&
                   (mask == Py_None || set_mask(batch, rows, mask));
   return is_ready ? 0 : -1;
 }
 
 static PyObject* flags(Batch* batch, PyObject* field) {
-  return add_output(&batch->call, field, batch->shape, type_of_code(HASHACCEL_BOOL)->name);
+  hashaccel_array* array = bytes_of(field, sizeof *array);
+  PyObject* dtype = type_of_code(HASHACCEL_BOOL)->name;
+  return array ? add_output(&batch->call, array, batch->shape, dtype) : NULL;
 }
 
 static PyObject* key_types(Batch* batch, PyObject* unused) {
@@ -126,6 +118,7 @@ static void free_batch(PyObject* self) {
 
 static PyMethodDef methods[] = {
     {"flags", (PyCFunction)flags, METH_O},
+    FAST_METHOD("group", group_method),
     {"key_types", (PyCFunction)key_types, METH_NOARGS},
     {0},
 };

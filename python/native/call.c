@@ -3,11 +3,18 @@
 
 // None for what is no library's array, such as a list.
 static PyObject* kind_of(PyObject* array) {
-  return PyObject_GetItem(package.kinds, (PyObject*)Py_TYPE(array));
+  return look_up(package.kinds, (PyObject*)Py_TYPE(array));
+}
+
+// Python's `device_of`, which is spared for a device that is open.
+static PyObject* device_of(PyObject* given) {
+  if ((PyObject*)Py_TYPE(given) == package.device_class) return Py_NewRef(given);
+  PyObject* opened = PyUnicode_CheckExact(given) ? PyDict_GetItem(package.opened, given) : NULL;
+  return opened ? Py_NewRef(opened) : CALL(package.device_of, given);
 }
 
 static bool choose_device(Call* call, PyObject* device) {
-  call->device = CALL(package.device_of, device);
+  call->device = device_of(device);
   return call->device && (call->stream = PyObject_GetAttr(call->device, names.stream));
 }
 
@@ -53,14 +60,23 @@ static bool keep(Call* call, PyObject* name, PyObject* kind, PyObject* object, b
          follow_to_gpu(call, name, kind, view->cuda);
 }
 
+static PyObject* view_of(PyObject* name, PyObject* kind, PyObject* array, bool packed) {
+  if ((PyObject*)Py_TYPE(array) == package.ndarray) return view_numpy(name, array, packed);
+  if (PyObject_CheckBuffer(array)) {
+    OWNED has_buffers = PyObject_GetAttr(kind, names.has_buffers);
+    if (!has_buffers) return NULL;
+    OWNED view = has_buffers == Py_True ? view_buffer(array) : Py_NewRef(Py_None);
+    if (view != Py_None) return Py_XNewRef(view);
+  }
+  return CALL_METHOD(kind, names.view, name, array, packed ? Py_True : Py_False);
+}
+
 PyObject* add_columns(Call* call, PyObject* name, PyObject* given, PyObject* dtype, bool packed) {
   OWNED kind = kind_of(given);
   if (!kind) return NULL;
   OWNED array = kind == Py_None ? CALL(package.from_list, name, given, dtype) : Py_NewRef(given);
   if (!array) return NULL;
-  OWNED viewed = (PyObject*)Py_TYPE(array) == package.ndarray
-                     ? view_numpy(name, array, packed)
-                     : CALL_METHOD(kind, names.view, name, array, packed ? Py_True : Py_False);
+  OWNED viewed = view_of(name, kind, array, packed);
   if (!viewed) return NULL;
   if (!PyList_Check(viewed))
     return keep(call, name, kind, viewed, packed) ? Py_NewRef(viewed) : NULL;
@@ -88,25 +104,57 @@ static bool point(const Call* call, PyObject* field, const View* view) {
   return array;
 }
 
-PyObject* add_output(Call* call, PyObject* field, PyObject* shape, PyObject* dtype) {
-  if (!call->host_types) {
-    call->host_types = call->kind == package.numpy
-                           ? Py_NewRef(package.numpy_types)
-                           : CALL_METHOD(call->kind, names.host_types, call->first);
-    if (!call->host_types) return NULL;
-  }
-  PyObject* numpy_type = PyDict_GetItem(call->host_types, dtype);
-  if (!numpy_type) {
-    OWNED made = CALL_METHOD(call->kind, names.new, call->first, shape, dtype, Py_False);
-    View* view = made ? add_array(call, names.a_result, made, Py_None, true) : NULL;
-    return point(call, field, view) ? Py_NewRef(made) : NULL;
-  }
-  const Type* type = type_named(names.a_result, dtype);
-  hashaccel_array* array = type ? bytes_of(field, sizeof *array) : NULL;
-  OWNED made = array ? CALL(package.empty, shape, numpy_type) : NULL;
-  if (!made || PyList_Append(call->views, made)) return NULL;
-  *array = array_of_numpy(made, type);
+static bool find_host(Call* call) {
+  if (call->host_types) return true;
+  OWNED host = call->kind == package.numpy ? Py_NewRef(package.numpy_host)
+                                           : CALL_METHOD(call->kind, names.host, call->first);
+  PyObject *types, *id_type, *hand_over;
+  if (!host || !PyArg_UnpackTuple(host, "host", 3, 3, &types, &hand_over, &id_type)) return false;
+  call->host_types = Py_NewRef(types), call->id_type = Py_NewRef(id_type);
+  call->hand_over = hand_over == Py_None ? NULL : Py_NewRef(hand_over);
+  return true;
+}
+
+// Takes over an array that its library has made for the call to write.
+static PyObject* add_made(Call* call, hashaccel_array* field, PyObject* array) {
+  OWNED made = array;
+  const View* view = made ? add_array(call, names.a_result, made, Py_None, true) : NULL;
+  if (!view) return NULL;
+  *field = array_of(call, view);
   return Py_NewRef(made);
+}
+
+static PyObject* add_numpy(Call* call, hashaccel_array* field, PyObject* shape,
+                           PyObject* numpy_type, const Type* type) {
+  OWNED made = new_numpy(shape, numpy_type, type, call->hand_over);
+  if (!made || PyList_Append(call->views, made)) return NULL;
+  *field = array_of_numpy(made, type);
+  return Py_NewRef(made);
+}
+
+PyObject* add_output(Call* call, hashaccel_array* field, PyObject* shape, PyObject* dtype) {
+  if (!find_host(call)) return NULL;
+  PyObject* numpy_type = PyDict_GetItem(call->host_types, dtype);
+  if (!numpy_type)
+    return add_made(call, field,
+                    CALL_METHOD(call->kind, names.new, call->first, shape, dtype, Py_False));
+  const Type* type = type_named(names.a_result, dtype);
+  return type ? add_numpy(call, field, shape, numpy_type, type) : NULL;
+}
+
+PyObject* add_copy(Call* call, hashaccel_array* field, PyObject* array, const View* view) {
+  if (view->cuda != ON_HOST) {
+    OWNED kind = kind_of(array);
+    return kind ? add_made(call, field, CALL_METHOD(kind, names.copy, array)) : NULL;
+  }
+  OWNED dtype = find_host(call) ? PyObject_GetItem(package.numpy_types, view->dtype) : NULL;
+  PyObject* copy = dtype ? add_numpy(call, field, view->shape, dtype, view->type) : NULL;
+  if (copy && view->bytes) {
+    PyThreadState* thread = PyEval_SaveThread();
+    memcpy((void*)field->host, (void*)view->address, view->bytes);
+    PyEval_RestoreThread(thread);
+  }
+  return copy;
 }
 
 // A call that failed may have queued work too. Its own error is the one to raise.
@@ -117,6 +165,12 @@ static bool finish(const Call* call, bool has_run) {
   OWNED finished = CALL_METHOD(call->gpu_kind, names.finish, call->stream);
   if (!has_run) PyErr_Restore(type, error, trace);
   return has_run && finished;
+}
+
+bool run_call(Call* call, PyObject* function, uint64_t first, uint64_t second, uint64_t third) {
+  uint64_t words[MOST_WORDS] = {0, first, second, third};
+  return read_word(call->stream ? call->stream : Py_None, words) &&
+         finish(call, invoke_words(function, words));
 }
 
 // The methods.
@@ -139,7 +193,8 @@ static PyObject* point_method(Call* call, PyObject* const* given, Py_ssize_t cou
 }
 
 static PyObject* output_method(Call* call, PyObject* const* given, Py_ssize_t count) {
-  return takes(count, 3, 3) ? add_output(call, given[0], given[1], given[2]) : NULL;
+  hashaccel_array* array = takes(count, 3, 3) ? bytes_of(given[0], sizeof *array) : NULL;
+  return array ? add_output(call, array, given[1], given[2]) : NULL;
 }
 
 static PyObject* run_method(Call* call, PyObject* const* given, Py_ssize_t count) {
@@ -153,12 +208,12 @@ static PyObject* create_method(Call* call, PyObject* const* given, Py_ssize_t co
 }
 
 static PyObject* result_method(Call* call, PyObject* array) {
-  if (call->kind == package.numpy || (PyObject*)Py_TYPE(array) != package.ndarray)
-    return Py_NewRef(array);
-  return CALL_METHOD(call->kind, names.result, call->first, array);
+  if (!find_host(call)) return NULL;
+  bool is_numpy = (PyObject*)Py_TYPE(array) == package.ndarray;
+  return is_numpy && call->hand_over ? CALL(call->hand_over, array) : Py_NewRef(array);
 }
 
-static PyObject* results_method(Call* call, PyObject* const* given, Py_ssize_t count) {
+PyObject* results_of(Call* call, PyObject* const* given, Py_ssize_t count) {
   OWNED all = PyTuple_New(count);
   for (Py_ssize_t at = 0; all && at < count; at++) {
     PyObject* result = result_method(call, given[at]);
@@ -167,12 +222,19 @@ static PyObject* results_method(Call* call, PyObject* const* given, Py_ssize_t c
   return Py_XNewRef(all);
 }
 
+static PyObject* get_id_type(PyObject* self, void* unused) {
+  Call* call = (Call*)self;
+  return find_host(call) ? Py_NewRef(call->id_type) : NULL;
+}
+
 void free_call(PyObject* self) {
   Call* call = (Call*)self;
   Py_XDECREF(call->views);
   Py_XDECREF(call->first);
   Py_XDECREF(call->kind);
   Py_XDECREF(call->host_types);
+  Py_XDECREF(call->id_type);
+  Py_XDECREF(call->hand_over);
   Py_XDECREF(call->gpu_kind);
   Py_XDECREF(call->stream);
   Py_XDECREF(call->device);
@@ -185,7 +247,9 @@ static PyMethodDef methods[] = {
     FAST_METHOD("output", output_method),
     FAST_METHOD("run", run_method),
     FAST_METHOD("create", create_method),
-    FAST_METHOD("results", results_method),
+    FAST_METHOD("results", results_of),
+    FAST_METHOD("pairs", pairs_method),
+    FAST_METHOD("reserve_slots", reserve_slots_method),
     {"result", (PyCFunction)result_method, METH_O},
     {0},
 };
@@ -203,6 +267,7 @@ static PyType_Slot slots[] = {
     {Py_tp_dealloc, free_call},
     {Py_tp_methods, methods},
     {Py_tp_members, members},
+    {Py_tp_getset, (PyGetSetDef[]){{"id_type", get_id_type}, {0}}},
     {0},
 };
 

@@ -1,9 +1,6 @@
 // Calling the functions that ctypes has loaded, and owning the handles that they make.
 #include "native.h"
 
-// Every argument of these functions is an integer or a pointer, and so goes in a register of its
-// own. A function of fewer arguments ignores the rest.
-enum { MOST_WORDS = 6 };
 typedef hashaccel_status (*Function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
 typedef void (*Destroy)(void*);
 
@@ -38,7 +35,7 @@ PyObject* sized(PyObject* module, PyObject* struct_class) {
   return Py_NewRef(made);
 }
 
-static bool read_word(PyObject* given, uint64_t* word) {
+bool read_word(PyObject* given, uint64_t* word) {
   if (given == Py_None) {
     *word = 0;
   } else if (Py_IS_TYPE(given, handle_class)) {
@@ -54,23 +51,27 @@ static bool read_word(PyObject* given, uint64_t* word) {
   return !PyErr_Occurred();
 }
 
-// `last` may be NULL. Otherwise it goes after the other arguments.
-static bool run(PyObject* function, PyObject* stream, PyObject* const* given, Py_ssize_t count,
-                void* last) {
+bool invoke_words(PyObject* function, const uint64_t words[MOST_WORDS]) {
   const Function* address = bytes_of(function, sizeof *address);
-  if (!address || !takes(count, 0, MOST_WORDS - !!stream - !!last)) return false;
-  uint64_t words[MOST_WORDS] = {0}, *next = words;
-  if (stream && !read_word(stream, next++)) return false;
-  for (Py_ssize_t at = 0; at < count; at++)
-    if (!read_word(given[at], next++)) return false;
-  if (last) *next = (uintptr_t)last;
-
+  if (!address) return false;
   PyThreadState* thread = PyEval_SaveThread();
   hashaccel_status status = (*address)(words[0], words[1], words[2], words[3], words[4], words[5]);
   PyEval_RestoreThread(thread);
   if (status == HASHACCEL_OK) return true;
   OWNED checked = PyObject_CallFunction(package.check, "i", status);
   return checked;
+}
+
+// `last` may be NULL. Otherwise it goes after the other arguments.
+static bool run(PyObject* function, PyObject* stream, PyObject* const* given, Py_ssize_t count,
+                void* last) {
+  if (!takes(count, 0, MOST_WORDS - !!stream - !!last)) return false;
+  uint64_t words[MOST_WORDS] = {0}, *next = words;
+  if (stream && !read_word(stream, next++)) return false;
+  for (Py_ssize_t at = 0; at < count; at++)
+    if (!read_word(given[at], next++)) return false;
+  if (last) *next = (uintptr_t)last;
+  return invoke_words(function, words);
 }
 
 bool invoke_on(PyObject* stream, PyObject* const* given, Py_ssize_t count) {

@@ -11,6 +11,17 @@ bool takes(Py_ssize_t given, Py_ssize_t least, Py_ssize_t most) {
   return false;
 }
 
+PyObject* look_up(PyObject* dict, PyObject* key) {
+  PyObject* found = PyDict_GetItemWithError(dict, key);
+  return found || PyErr_Occurred() ? Py_XNewRef(found) : PyObject_GetItem(dict, key);
+}
+
+bool forgive_error(void) {
+  if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
+  PyErr_Clear();
+  return true;
+}
+
 void free_object(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   ((freefunc)PyType_GetSlot(type, Py_tp_free))(object);
@@ -28,13 +39,15 @@ static PyObject* bind(PyObject* module, PyObject* given, PyObject* named) {
       {&package.invalid_argument, "invalid_argument"},
       {&package.check, "check"},
       {&package.rows, "rows"},
+      {&package.device_class, "device_class"},
+      {&package.opened, "opened"},
       {&package.device_of, "device_of"},
       {&package.stream_for, "stream_for"},
       {&package.kinds, "kinds"},
       {&package.from_list, "from_list"},
       {&package.numpy, "numpy"},
+      {&package.numpy_host, "numpy_host"},
       {&package.ndarray, "ndarray"},
-      {&package.empty, "empty"},
       {&package.numpy_names, "numpy_names"},
       {&package.numpy_types, "numpy_types"},
   };
@@ -45,10 +58,22 @@ static PyObject* bind(PyObject* module, PyObject* given, PyObject* named) {
 
 static bool make_names(void) {
   const Slot all[] = {
-      {&names.copy, "copy"},      {&names.view, "view"},         {&names.host_types, "host_types"},
-      {&names.new, "new"},        {&names.result, "result"},     {&names.finish, "finish"},
-      {&names.stream, "_stream"}, {&names.cpu, "cpu"},           {&names.keys, "keys"},
-      {&names.mask, "mask"},      {&names.a_result, "a result"},
+      {&names.copy, "copy"},
+      {&names.view, "view"},
+      {&names.has_buffers, "has_buffers"},
+      {&names.new, "new"},
+      {&names.host, "host"},
+      {&names.finish, "finish"},
+      {&names.stream, "_stream"},
+      {&names.cpu, "cpu"},
+      {&names.keys, "keys"},
+      {&names.mask, "mask"},
+      {&names.a_result, "a result"},
+      {&names.fill, "fill"},
+      {&names.occupancy, "occupancy"},
+      {&names.start, "start"},
+      {&names.step, "step"},
+      {&names.active, "active"},
   };
   for (size_t at = 0; at < sizeof all / sizeof *all; at++)
     if (!(*all[at].object = PyUnicode_InternFromString(all[at].text))) return false;
@@ -78,6 +103,7 @@ static PyMethodDef functions[] = {
     FAST_METHOD("numpy_view", numpy_view),
     FAST_METHOD("dlpack_view", dlpack_view),
     FAST_METHOD("arrow_views", arrow_views),
+    FAST_METHOD("put_in_jax", put_in_jax),
     {0},
 };
 
@@ -86,7 +112,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "hashaccel._na
 
 PyMODINIT_FUNC PyInit__native(void) {
   OWNED module = PyModule_Create(&definition);
-  bool is_made = module && make_names() && add_types(module) &&
+  bool is_made = module && make_names() && load_numpy() && add_types(module) &&
                  (view_class = add_class(module, &view_spec, NULL)) &&
                  (handle_class = add_class(module, &handle_spec, NULL)) &&
                  (call_class = add_class(module, &call_spec, NULL)) &&

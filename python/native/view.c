@@ -1,16 +1,22 @@
-// Where an array's elements are, as its NumPy object or a DLPack capsule says.
+// Where an array's elements are, as its NumPy object, its buffer or a DLPack capsule says.
 #include "native.h"
 
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4, DL_COMPLEX, DL_BOOL };
 
 Type types[TYPE_COUNT] = {
-    {"bool", HASHACCEL_BOOL, 1, DL_BOOL, "b"},        {"int8", HASHACCEL_I8, 1, DL_INT, "c"},
-    {"uint8", HASHACCEL_U8, 1, DL_UINT, "C"},         {"int16", HASHACCEL_I16, 2, DL_INT, "s"},
-    {"uint16", HASHACCEL_U16, 2, DL_UINT, "S"},       {"int32", HASHACCEL_I32, 4, DL_INT, "i"},
-    {"uint32", HASHACCEL_U32, 4, DL_UINT, "I"},       {"int64", HASHACCEL_I64, 8, DL_INT, "l"},
-    {"uint64", HASHACCEL_U64, 8, DL_UINT, "L"},       {"float16", HASHACCEL_F16, 2, DL_FLOAT, "e"},
-    {"bfloat16", HASHACCEL_BF16, 2, DL_BFLOAT, NULL}, {"float32", HASHACCEL_F32, 4, DL_FLOAT, "f"},
-    {"float64", HASHACCEL_F64, 8, DL_FLOAT, "g"},
+    {"bool", HASHACCEL_BOOL, 1, DL_BOOL, "b", "?"},
+    {"int8", HASHACCEL_I8, 1, DL_INT, "c", "b"},
+    {"uint8", HASHACCEL_U8, 1, DL_UINT, "C", "B"},
+    {"int16", HASHACCEL_I16, 2, DL_INT, "s", "h"},
+    {"uint16", HASHACCEL_U16, 2, DL_UINT, "S", "H"},
+    {"int32", HASHACCEL_I32, 4, DL_INT, "i", "i"},
+    {"uint32", HASHACCEL_U32, 4, DL_UINT, "I", "I"},
+    {"int64", HASHACCEL_I64, 8, DL_INT, "l", "q"},
+    {"uint64", HASHACCEL_U64, 8, DL_UINT, "L", "Q"},
+    {"float16", HASHACCEL_F16, 2, DL_FLOAT, "e", "e"},
+    {"bfloat16", HASHACCEL_BF16, 2, DL_BFLOAT, NULL, NULL},
+    {"float32", HASHACCEL_F32, 4, DL_FLOAT, "f", "f"},
+    {"float64", HASHACCEL_F64, 8, DL_FLOAT, "g", "d"},
 };
 
 const Type* type_of_code(uint32_t code) {
@@ -34,7 +40,7 @@ const Type* type_named(PyObject* name, PyObject* dtype) {
   return (Type*)refuse_type(name, dtype);
 }
 
-static PyObject* tuple_of(int count, const int64_t* numbers) {
+PyObject* tuple_of(int count, const int64_t* numbers) {
   OWNED tuple = PyTuple_New(count);
   for (int at = 0; tuple && at < count; at++) {
     PyObject* number = PyLong_FromLongLong(numbers[at]);
@@ -76,31 +82,11 @@ PyObject* new_view(PyObject* owner, uint64_t address, const Type* type, int rank
   return Py_NewRef(made);
 }
 
-// How an array starts in the ABI of NumPy 1 and 2, on which every module built for them relies. The
-// strides are in bytes.
-typedef struct {
-  PyObject ob_base;
-  void* data;
-  int rank;
-  int64_t *shape, *strides;
-  PyObject *base, *dtype;
-} NumPyArray;
-_Static_assert(sizeof(intptr_t) == sizeof(int64_t), "NumPy's sizes are read as 64 bits");
-
-enum { NUMPY_AXES = 64 };
-
-hashaccel_array array_of_numpy(PyObject* array, const Type* type) {
-  const NumPyArray* raw = (NumPyArray*)array;
-  uint64_t bytes = type->bytes;
-  for (int axis = 0; axis < raw->rank; axis++) bytes *= raw->shape[axis];
-  return (hashaccel_array){.host = raw->data, .bytes = bytes};
-}
-
 PyObject* view_numpy(PyObject* name, PyObject* array, bool packed) {
   if (!PyObject_TypeCheck(array, (PyTypeObject*)package.ndarray))
     return PyErr_Format(PyExc_TypeError, "%S is not NumPy's", name);
   const NumPyArray* raw = (NumPyArray*)array;
-  OWNED dtype = PyObject_GetItem(package.numpy_names, raw->dtype);
+  OWNED dtype = look_up(package.numpy_names, raw->dtype);
   const Type* type = dtype ? type_named(name, dtype) : NULL;
   if (!type) return NULL;
   if (is_packed(raw->rank, raw->shape, raw->strides, type->bytes))
@@ -120,6 +106,28 @@ PyObject* view_numpy(PyObject* name, PyObject* array, bool packed) {
 
 PyObject* numpy_view(PyObject* module, PyObject* const* given, Py_ssize_t count) {
   return takes(count, 3, 3) ? view_numpy(given[0], given[1], given[2] == Py_True) : NULL;
+}
+
+static const Type* type_of_format(const char* format) {
+  format += *format == '=';
+  for (const Type* type = types; type < types + TYPE_COUNT; type++)
+    if (type->buffer_format && *type->buffer_format == *format && !format[1]) return type;
+  return NULL;
+}
+
+PyObject* view_buffer(PyObject* array) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array, &buffer, PyBUF_ND | PyBUF_FORMAT))
+    return forgive_error() ? Py_NewRef(Py_None) : NULL;
+  const Type* type = type_of_format(buffer.format);
+  PyObject* view = type ? new_view(array, (uintptr_t)buffer.buf, type, buffer.ndim,
+                                   (const int64_t*)buffer.shape, NULL)
+                        : Py_NewRef(Py_None);
+  if (type && view)
+    ((View*)view)->buffer = buffer;
+  else
+    PyBuffer_Release(&buffer);
+  return view;
 }
 
 typedef struct {
@@ -174,23 +182,9 @@ static PyObject* get_on_host(PyObject* self, void* unused) {
   return PyBool_FromLong(((View*)self)->cuda == ON_HOST);
 }
 
-static PyObject* to_numpy(PyObject* self, PyObject* unused) {
-  const View* view = (View*)self;
-  if (view->cuda != ON_HOST || view->strides || view->is_bitmap)
-    return PyErr_Format(PyExc_ValueError, "only packed numbers on the host can be copied");
-  OWNED dtype = PyObject_GetItem(package.numpy_types, view->dtype);
-  OWNED copy = dtype ? CALL(package.empty, view->shape, dtype) : NULL;
-  if (!copy) return NULL;
-  if (view->bytes) {
-    PyThreadState* thread = PyEval_SaveThread();
-    memcpy((void*)array_of_numpy(copy, view->type).host, (void*)view->address, view->bytes);
-    PyEval_RestoreThread(thread);
-  }
-  return Py_NewRef(copy);
-}
-
 static void free_view(PyObject* self) {
   View* view = (View*)self;
+  PyBuffer_Release(&view->buffer);
   Py_XDECREF(view->owner);
   Py_XDECREF(view->dtype);
   Py_XDECREF(view->shape);
@@ -216,7 +210,6 @@ static PyType_Slot slots[] = {
     {Py_tp_dealloc, free_view},
     {Py_tp_members, members},
     {Py_tp_getset, (PyGetSetDef[]){{"on_host", get_on_host}, {0}}},
-    {Py_tp_methods, (PyMethodDef[]){{"to_numpy", to_numpy, METH_NOARGS}, {0}}},
     {0},
 };
 

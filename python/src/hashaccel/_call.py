@@ -8,21 +8,19 @@ from typing import Any
 import numpy as np
 
 from . import _abi as abi
-from ._device import Device, device_of
+from ._device import Device, _opened, device_of
 from ._kinds import KINDS, NUMPY, Kind, kind_of
 from ._library import InvalidArgument, check, choice
 from ._lists import from_list
 from ._native import TYPES, Call, Handle, bind
 from ._types import NUMPY_NAMES, NUMPY_TYPES, Array, Shape, dtype_name
 
-_ID_TYPES = {"int64": abi.I64, "int32": abi.I32}
+_ID_TYPES = {"int64": "int64", "int32": "int32"}
 
 
-def id_type(call: Call, outputs: Any, asked: Any) -> str:
-    """The type of ids and row numbers, which is also set in the struct of `outputs`."""
-    dtype = call.kind.id_type if asked is None else dtype_name(asked)
-    outputs.id_dtype = _ID_TYPES.get(dtype) or choice("id_dtype", dtype, _ID_TYPES)
-    return dtype
+def id_type(call: Call, asked: Any) -> str:
+    """The type of ids and row numbers."""
+    return call.id_type if asked is None else choice("id_dtype", dtype_name(asked), _ID_TYPES)
 
 
 class TensorCall(Call):
@@ -80,13 +78,15 @@ bind(
     invalid_argument=InvalidArgument,
     check=check,
     rows=abi.rows,
+    device_class=Device,
+    opened=_opened,
     device_of=device_of,
     stream_for=_stream_for,
     kinds=KINDS,
     from_list=from_list,
     numpy=NUMPY,
+    numpy_host=NUMPY.host(None),
     ndarray=np.ndarray,
-    empty=np.empty,
     numpy_names=NUMPY_NAMES,
     numpy_types=NUMPY_TYPES,
 )

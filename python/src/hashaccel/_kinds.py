@@ -3,15 +3,16 @@
 None but NumPy is imported here. A library is used only once one of its arrays has come in.
 """
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._library import InvalidArgument, lib
-from ._native import TYPES, Handle, View, arrow_views, dlpack_view, invoke, numpy_view
+from ._native import TYPES, Handle, View, arrow_views, dlpack_view, invoke, numpy_view, put_in_jax
 from ._types import NUMPY_TYPES, Shape
 
 _LEGACY_STREAM = 1
@@ -41,10 +42,22 @@ def _masked_vectors(name: str, nulls: Any) -> Any:
     return rows
 
 
+class Host(NamedTuple):
+    """How a call on rows makes results: as NumPy arrays, the cheapest to make, which it then hands over."""
+
+    types: dict[str, Any]
+    """NumPy's, by name. A result of any other type is a `new` array."""
+    hand_over: Callable[[Any], Any] | None = None
+    """Gives the library's own array for one of them."""
+    id_type: str = "int64"
+    """That of ids and row numbers, unless the caller names one."""
+
+
 class Kind:
     """NumPy. Lists, and other libraries' host arrays, give results of this kind too."""
 
-    id_type = "int64"
+    has_buffers = False
+    """Whether a call reads an array by the buffer protocol where it can, and only otherwise by `view`."""
 
     def view(self, name: str, array: Any, packed: bool) -> View | list[View]:
         """A list has an array's columns."""
@@ -81,13 +94,8 @@ class Kind:
             )
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
 
-    def host_types(self, like: Any) -> dict[str, Any]:
-        """The types for which a call on rows writes NumPy arrays, the cheapest to make, and not `new` ones."""
-        return NUMPY_TYPES
-
-    def result(self, like: Any, array: Any) -> Any:
-        """Such a NumPy array, as one of this kind."""
-        return array
+    def host(self, like: Any) -> Host:
+        return Host(NUMPY_TYPES)
 
     def prepare_update(self, array: Any) -> bool:
         """Whether a call may change an array through its view, which it is about to do."""
@@ -108,13 +116,17 @@ class _Arrow(Kind):
 class _PyArrow(_Arrow):
     def __init__(self) -> None:
         self.arrow: Any = sys.modules["pyarrow"]
+        self._host = Host(NUMPY_TYPES, self._hand_over)
 
     def new(self, like: Any, shape: Shape, dtype: str, zeroed: bool) -> Any:
         if dtype == "bfloat16":
             raise InvalidArgument("the result is bfloat16, which Arrow lacks; pass PyTorch tensors")
         return super().new(like, shape, dtype, zeroed)
 
-    def result(self, like: Any, array: Any) -> Any:
+    def host(self, like: Any) -> Host:
+        return self._host
+
+    def _hand_over(self, array: Any) -> Any:
         if array.ndim == 1:
             return self.arrow.array(array)
         flat = self.arrow.array(array.reshape(-1))
@@ -127,13 +139,13 @@ class _Torch(Kind):
         self._types = {
             name: getattr(self.torch, name) for name in TYPES if name in vars(self.torch)
         }
-        self._host_types = {name: it for name, it in NUMPY_TYPES.items() if name in self._types}
-        self._from_numpy = self.torch.from_numpy
+        types = {name: it for name, it in NUMPY_TYPES.items() if name in self._types}
+        self._host = Host(types, self.torch.from_numpy)
         try:
-            self._from_numpy(np.empty(1))
+            self.torch.from_numpy(np.empty(1))
         except (RuntimeError, TypeError):
             # It was built for another NumPy. To find that out after a pop would lose its results.
-            self._host_types, self._from_numpy = {}, self.torch.from_dlpack
+            self._host = Host({}, self.torch.from_dlpack)
 
     def _type(self, dtype: str) -> Any:
         if dtype not in self._types:
@@ -159,11 +171,8 @@ class _Torch(Kind):
         make = self.torch.zeros if zeroed else self.torch.empty
         return make(size=shape, dtype=self._type(dtype), device=like.device)
 
-    def host_types(self, like: Any) -> dict[str, Any]:
-        return self._host_types if like.is_cpu else {}
-
-    def result(self, like: Any, array: Any) -> Any:
-        return self._from_numpy(array)
+    def host(self, like: Any) -> Host:
+        return self._host if like.is_cpu else Host({}, self._host.hand_over)
 
     def prepare_update(self, array: Any) -> bool:
         # Autograd then refuses a backward pass that has saved the old contents.
@@ -174,35 +183,28 @@ class _Torch(Kind):
         return array.clone(memory_format=self.torch.contiguous_format)
 
 
+class _Forms(dict[tuple[Any, ...], Any]):
+    """JAX's description of an array, for a NumPy type followed by a shape."""
+
+    def __missing__(self, key: tuple[Any, ...]) -> Any:
+        if len(self) >= 256:
+            self.clear()
+        return self.setdefault(key, sys.modules["jax"].core.ShapedArray(key[1:], key[0]))
+
+
 class _Jax(Kind):
+    # On the host, a buffer costs a fraction of what a capsule does. There is none for bfloat16.
+    has_buffers = True
+
     def __init__(self) -> None:
         self.jax: Any = sys.modules["jax"]
-        self._tracer = self.jax.core.Tracer
         self._host_of = functools.lru_cache(self._find_host)
-        self._form_of = functools.lru_cache(self.jax.core.ShapedArray)
-
-    def _find_host(self, sharding: Any) -> tuple[Any, list[Any]] | None:
-        """For arrays that lie whole on one CPU device, the sharding and the devices of a result."""
-        devices = [*sharding.device_set]
-        if len(devices) != 1 or devices[0].platform != "cpu":
-            return None
-        return self.jax.sharding.SingleDeviceSharding(devices[0]), devices
-
-    @property
-    def id_type(self) -> str:  # type: ignore[override]
-        return "int64" if self.jax.config.jax_enable_x64 else "int32"
 
     def view(self, name: str, array: Any, packed: bool) -> View:
-        if isinstance(array, self._tracer):
+        if isinstance(array, self.jax.core.Tracer):
             raise InvalidArgument(
                 f"{name} is traced by JAX; call hashaccel outside jit, or through jax.pure_callback"
             )
-        # On the host, a buffer costs half of what a capsule does. There is none for bfloat16.
-        if self._host_of(array.sharding):
-            try:
-                return numpy_view(name, np.asarray(memoryview(array)), packed)
-            except BufferError:
-                pass
         return _view_on(name, array.block_until_ready(), None)
 
     def finish(self, stream: Handle) -> None:
@@ -215,24 +217,29 @@ class _Jax(Kind):
                 f"the result is {dtype}, which JAX would cut to 32 bits; set jax_enable_x64"
             )
         # The call fills this array before JAX has read it. On the host, NumPy spares a compilation.
-        if self._host_of(like.sharding):
-            return self.result(like, np.zeros(shape, dtype))
+        types, hand_over, _ = self.host(like)
+        if types and hand_over:
+            return hand_over(np.zeros(shape, dtype))
         return self.jax.numpy.zeros(shape, dtype, device=like.device)
 
-    def host_types(self, like: Any) -> dict[str, Any]:
-        if not self._host_of(like.sharding):
-            return {}
-        return NUMPY_TYPES if self.jax.config.jax_enable_x64 else _NARROW_TYPES
+    def host(self, like: Any) -> Host:
+        # A sharding is hashed and compared in Python. Its device is not, but is private and so may go.
+        sharding = like.sharding
+        return self._host_of(getattr(sharding, "_device", sharding), self.jax.config.jax_enable_x64)
 
-    def result(self, like: Any, array: Any) -> Any:
-        if host := self._host_of(like.sharding):
-            # What `device_put` ends with, for a tenth of its cost. It is private, and so may change or go.
-            try:
-                put: Callable[..., Any] = self.jax._src.lib.xla_client.batched_device_put
-                return put(self._form_of(array.shape, array.dtype), host[0], [array], host[1], True)
-            except (AttributeError, TypeError, RuntimeError):
-                pass
-        return self.jax.device_put(array, like.device)
+    def _find_host(self, place: Any, is_wide: bool) -> Host:
+        """`place` is a device or a sharding."""
+        devices = tuple(getattr(place, "device_set", [place]))
+        id_type = "int64" if is_wide else "int32"
+        if len(devices) != 1 or devices[0].platform != "cpu":
+            return Host({}, lambda array: self.jax.device_put(array, place), id_type)
+        sharding = self.jax.sharding.SingleDeviceSharding(devices[0])
+        hand_over = functools.partial(self.jax.device_put, device=sharding)
+        # What `device_put` ends with, for a tenth of its cost. It is private too.
+        with contextlib.suppress(AttributeError):
+            put = self.jax._src.lib.xla_client.batched_device_put
+            hand_over = functools.partial(put_in_jax, put, _Forms(), sharding, devices, hand_over)
+        return Host(NUMPY_TYPES if is_wide else _NARROW_TYPES, hand_over, id_type)
 
 
 class _CuPy(Kind):
@@ -253,8 +260,8 @@ class _CuPy(Kind):
         with like.device:
             return self.cupy.zeros(shape, dtype) if zeroed else self.cupy.empty(shape, dtype)
 
-    def host_types(self, like: Any) -> dict[str, Any]:
-        return {}
+    def host(self, like: Any) -> Host:
+        return Host({})
 
     def prepare_update(self, array: Any) -> bool:
         return True

@@ -1,5 +1,6 @@
 """What python/native builds."""
 
+from collections.abc import Callable
 from ctypes import Structure
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -53,9 +54,6 @@ class View:
     validity: View | None
     """The rows that are not null."""
 
-    def to_numpy(self) -> Any:
-        """A copy of packed numbers on the host."""
-
 def numpy_view(name: str, array: Any, packed: bool, /) -> View:
     """That of a copy, if it must be `packed` and is not."""
 
@@ -65,6 +63,17 @@ def dlpack_view(name: str, capsule: Any, /) -> View:
 def arrow_views(name: str, /, *capsules: Any) -> list[View]:
     """Each column of a stream, or of a schema and an array."""
 
+def put_in_jax(
+    put: Callable[..., Any],
+    forms: dict[tuple[Any, ...], Any],
+    sharding: Any,
+    devices: tuple[Any, ...],
+    otherwise: Callable[[Any], Any],
+    array: Any,
+    /,
+) -> Any:
+    """A NumPy array as JAX's, by its `batched_device_put` or, if that fails, `otherwise`."""
+
 class Call:
     """Results are of the kind of the `first` array. By default the call runs where that lives."""
 
@@ -73,6 +82,8 @@ class Call:
     device: Device
     """Known, as `stream` is, once the first array has been viewed."""
     stream: Any
+    id_type: str
+    """The kind's own for ids and row numbers."""
 
     def __init__(self, first: Any, device: Device | str | None, /) -> None: ...
     def view(self, name: str, array: Any, dtype: str | None, packed: bool = True, /) -> View:
@@ -96,6 +107,25 @@ class Call:
     def results(self, *arrays: *_Arrays) -> tuple[*_Arrays]:
         """The same for several."""
 
+    def pairs(
+        self, function: Any, matches: Handle, start: int, count: int, id_type: str, /
+    ) -> tuple[Any, Any]:
+        """Runs `matches_write`, and gives the left rows and the right rows."""
+
+    def reserve_slots(
+        self,
+        function: Any,
+        fill: Any,
+        occupancy: Any,
+        start: Any,
+        step: Any,
+        active: Any,
+        bucket_size: int,
+        max_probes: int,
+        /,
+    ) -> tuple[Any, ...]:
+        """Runs `reserve_slots` on copies of the levels, and gives the fields of a Slots."""
+
 class Batch(Call):
     """A call on rows. `dtypes` are those of columns that come as lists; the last serves for the rest."""
 
@@ -110,6 +140,9 @@ class Batch(Call):
     ) -> None: ...
     def flags(self, array: abi.array, /) -> Any:
         """An output with a boolean for each row."""
+
+    def group(self, function: Any, shards: int | None, id_type: str, /) -> tuple[Any, ...]:
+        """Runs `group` or, with `shards`, `partition`, and gives the fields of a Groups."""
 
     def key_types(self) -> list[str]:
         """The type of each number in a key."""

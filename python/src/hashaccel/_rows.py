@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from . import _abi as abi
 from ._call import id_type
 from ._device import Device
-from ._kinds import kind_of
 from ._library import InvalidArgument, Owner, choice, integer, lib
-from ._native import Batch, Call, Handle, View, invoke, sized
+from ._native import Batch, Call, Handle, invoke
 from ._sides import agree, columns_of, has_list, sides, typed
 from ._types import Array, Keys
 
@@ -19,6 +18,9 @@ _JOINS = {
     "anti": abi.JOIN_ANTI,
 }
 _NULLS_EQUAL = abi.join_options(ctypes.sizeof(abi.join_options), abi.JOIN_NULLS_EQUAL)
+
+# A named tuple's own constructor is in Python, and takes ten times as long.
+_named = tuple.__new__
 
 
 class Groups(NamedTuple):
@@ -34,7 +36,8 @@ def group(
     keys: Keys, mask: Array = None, *, id_dtype: Any = None, device: Device | str | None = None
 ) -> Groups:
     """Each distinct key's rows, with the groups in order of first appearance. Nulls equal each other."""
-    return _grouped(Batch(keys, mask, device), None, id_dtype)
+    batch = Batch(keys, mask, device)
+    return _named(Groups, batch.group(lib.group, None, id_type(batch, id_dtype)))
 
 
 def partition(
@@ -46,24 +49,8 @@ def partition(
     device: Device | str | None = None,
 ) -> Groups:
     """Splits rows among shards by a hash of their keys that is the same on every machine and release."""
-    return _grouped(Batch(keys, mask, device), integer("shards", shards, 1, 2**31 - 1), id_dtype)
-
-
-def _grouped(batch: Batch, shards: int | None, id_dtype: Any) -> Groups:
-    out, groups = sized(abi.group_outputs), ctypes.c_uint64()
-    dtype = id_type(batch, out, id_dtype)
-    offsets = batch.output(out.offsets, ((shards or batch.count) + 1,), dtype)
-    rows = batch.output(out.rows, batch.shape, dtype)
-    ids = batch.output(out.ids, batch.shape, dtype)
-    if shards:
-        batch.run(lib.partition, batch.rows, shards, out)
-    else:
-        batch.run(lib.group, batch.rows, out, groups)
-        # A copy lets go of the room for a group to each row.
-        offsets = kind_of(offsets).copy(offsets[: groups.value + 1])
-    if batch.rows.mask.bytes:
-        rows = rows[: int(offsets[-1])]
-    return Groups(*batch.results(offsets, rows, ids))
+    batch, shards = Batch(keys, mask, device), integer("shards", shards, 1, 2**31 - 1)
+    return _named(Groups, batch.group(lib.partition, shards, id_type(batch, id_dtype)))
 
 
 class Matches(Owner):
@@ -79,22 +66,15 @@ class Matches(Owner):
         self, start: int = 0, stop: int | None = None, *, id_dtype: Any = None
     ) -> tuple[Array, Array]:
         """The left rows and right rows of these pairs, which are chosen as by a slice."""
-        chosen = range(len(self))[start:stop]
-        return _pairs(Call(self._like, self._device), self._handle, chosen, id_dtype)
+        call, chosen = Call(self._like, self._device), range(len(self))[start:stop]
+        dtype = id_type(call, id_dtype)
+        return call.pairs(lib.matches_write, self._handle, chosen.start, len(chosen), dtype)
 
 
 def _count(matches: Handle) -> int:
     pairs = ctypes.c_uint64()
     invoke(lib.matches_get_count, matches, pairs)
     return pairs.value
-
-
-def _pairs(call: Call, matches: Handle, chosen: range, id_dtype: Any) -> tuple[Array, Array]:
-    out, shape = sized(abi.pair_outputs), (len(chosen),)
-    dtype = id_type(call, out, id_dtype)
-    left, right = call.output(out.left, shape, dtype), call.output(out.right, shape, dtype)
-    call.run(lib.matches_write, matches, chosen.start, out)
-    return call.results(left, right)
 
 
 def _index(right: Batch, nulls_equal: bool) -> Handle:
@@ -152,7 +132,7 @@ def join(
     """
     first, second = sides(left, right, left_mask, right_mask, device)
     matches = _join(first, second, how, nulls_equal)
-    return _pairs(first, matches, range(_count(matches)), id_dtype)
+    return first.pairs(lib.matches_write, matches, 0, _count(matches), id_type(first, id_dtype))
 
 
 def _join(left: Batch, right: Batch, how: str, nulls_equal: bool) -> Handle:
@@ -198,42 +178,9 @@ def reserve_slots(
 
     The arrays are uint32, but `active` may be bool, and `placed` is. `occupancy` may be None.
     """
-    call = Call(fill, device)
-    buckets, requests, out = sized(abi.buckets), sized(abi.slot_requests), sized(abi.slot_outputs)
-    buckets.bucket_size = integer("bucket_size", bucket_size, 1, 32)
-    requests.max_probes = 0 if max_probes is None else integer("max_probes", max_probes, 1)
-
-    fill = _updated(call, "fill", buckets.fill, fill)
-    if occupancy is not None:
-        occupancy = _updated(call, "occupancy", buckets.occupancy, occupancy)
-    call.point(requests.start, _slot_view(call, "start", start))
-    call.point(requests.step, _slot_view(call, "step", step))
-    if active is not None:
-        view = _slot_view(call, "active", active, ("uint32", "bool"))
-        call.point(requests.active, view)
-        requests.flags = (view.dtype == "bool") * abi.SLOTS_BYTE_FLAGS
-    rows, out.flags = (requests.start.bytes // 4,), abi.SLOTS_BYTE_FLAGS
-    placed = (
-        call.output(out.bucket, rows, "uint32"),
-        call.output(out.slot, rows, "uint32"),
-        call.output(out.placed, rows, "bool"),
+    bucket_size = integer("bucket_size", bucket_size, 1, 32)
+    max_probes = 0 if max_probes is None else integer("max_probes", max_probes, 1)
+    slots = Call(fill, device).reserve_slots(
+        lib.reserve_slots, fill, occupancy, start, step, active, bucket_size, max_probes
     )
-    call.run(lib.reserve_slots, buckets, requests, out)
-    return Slots(*call.results(fill, occupancy, *placed))
-
-
-def _slot_view(call: Call, name: str, array: Array, types: tuple[str, ...] = ("uint32",)) -> View:
-    view = call.view(name, array, types[0])
-    if view.dtype not in types or len(view.shape) != 1 or view.validity or view.is_bitmap:
-        raise InvalidArgument(
-            f"{name} is {view.dtype} of shape {view.shape}; pass one axis of {' or '.join(types)}"
-        )
-    return view
-
-
-def _updated(call: Call, name: str, field: abi.array, array: Array) -> Array:
-    """A copy, for the call to change."""
-    view = _slot_view(call, name, array)
-    copy = view.to_numpy() if view.on_host else kind_of(array).copy(array)
-    call.point(field, call.view(name, copy, None))
-    return copy
+    return _named(Slots, slots)

@@ -31,7 +31,7 @@ def agree(left: list[str], right: list[str]) -> bool:
 
 
 def has_list(keys: Keys) -> bool:
-    return any(map(_is_list, keys)) if isinstance(keys, tuple) else _is_list(keys)
+    return any(map(_is_list, keys)) if isinstance(keys, tuple) else KINDS[type(keys)] is None
 
 
 def sides(

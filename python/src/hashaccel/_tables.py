@@ -236,7 +236,9 @@ class Table(Owner):
         return batch
 
     def _ids(self, batch: Batch, out: abi.row_outputs, id_dtype: Any) -> Array:
-        return batch.output(out.ids, batch.shape, id_type(batch, out, id_dtype))
+        dtype = id_type(batch, id_dtype)
+        out.id_dtype = TYPES[dtype][0]
+        return batch.output(out.ids, batch.shape, dtype)
 
     def _insert(
         self,

@@ -1,7 +1,13 @@
 """Arrays of PyTorch, JAX and Arrow go in with no copy, and results are of their kind."""
 
+import ctypes
 import gc
+import os
+import subprocess
 import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace as NS
 
 import hashaccel as ha
 import jax
@@ -31,16 +37,24 @@ def kind(request):
         yield request.param
 
 
-def test_tables_read_and_write_the_arrays_themselves(kind, monkeypatch):
+@pytest.fixture
+def new_jax(monkeypatch):
+    """The package has learnt nothing of JAX."""
+    monkeypatch.setitem(ha._kinds.KINDS, type(jnp.zeros(1)), ha._kinds._Jax())
+
+
+@pytest.mark.parametrize("count", [1, 99, 2**20 + 1])
+def test_tables_read_and_write_the_arrays_themselves(kind, count, monkeypatch):
     make, _, address = KINDS[kind]
     calls = spy(monkeypatch, "table_find", {2: abi.rows, 4: abi.row_outputs})
-    table, keys = ha.Map("int32", "float32", device="cpu"), make(np.arange(99, dtype=np.int32))
-    table.insert(keys, make(np.ones(99, np.float32)))
+    table, keys = ha.Map("int32", "float32", device="cpu"), make(np.arange(count, dtype=np.int32))
+    table.insert(keys, make(np.ones(count, np.float32)))
     values, _ = table.find(keys)
     [(rows, out)] = calls
     assert rows.keys.host == address(keys)
-    # JAX copies a result that is not aligned as it likes.
-    assert out.values.host == address(values) or isinstance(values, jax.Array)
+    assert out.values.host == address(values)
+    assert kind == "numpy" or address(values) % 64 == 0
+    assert_array_equal(values, np.ones(count))
 
 
 def test_every_result_is_of_the_kind_that_came_in(kind):
@@ -69,6 +83,15 @@ def test_every_result_is_of_the_kind_that_came_in(kind):
     check([zero], none)
 
 
+@pytest.mark.parametrize("groups", [1, 49, 50, 99, 100])
+def test_offsets_are_cut_to_the_groups(kind, groups):
+    keys = np.arange(100, dtype=np.int32) % groups
+    offsets = ha.group(KINDS[kind][0](keys)).offsets
+    assert_array_equal(offsets, [0, *np.bincount(keys).cumsum()])
+    if kind == "numpy" and offsets.base is not None:
+        assert offsets.base.size < 2 * offsets.size
+
+
 def test_calls_keep_nothing_whether_they_pass_or_fail(kind):
     make, _, _ = KINDS[kind]
     keys, mask = make(np.arange(8, dtype=np.uint32)), make(np.ones(8, bool))
@@ -78,6 +101,7 @@ def test_calls_keep_nothing_whether_they_pass_or_fail(kind):
         for _ in range(100):
             table.insert((keys, keys), mask)
             ha.join(keys, keys, left_mask=mask)
+            ha.group(keys, mask)
             ha.reserve_slots(keys, None, keys, keys, bucket_size=9)
             for wrong in (((keys, "a"), mask), ((keys, keys), keys), ((keys, keys[:1]), mask)):
                 with pytest.raises(ha.InvalidArgument):
@@ -150,13 +174,89 @@ def test_jax_takes_bf16(rng):
         assert_close(out, attend(x, x, x)[0], "bfloat16")
 
 
-def test_jax_s_results_need_none_of_its_private_names(monkeypatch):
+@pytest.mark.parametrize("dtype", ha._types.NUMPY_TYPES)
+def test_jax_s_arrays_of_every_type_are_read_by_their_buffers(dtype, monkeypatch):
+    monkeypatch.delattr(ha._kinds._Jax, "view")
+    monkeypatch.delattr(ha._kinds.Kind, "view")
+    numbers = np.array([[1, 0, 1], [0, 0, 1]], dtype)
+    with jax.enable_x64(True):
+        table, given = ha.Map((dtype, 3), (dtype, 3)), jnp.array(numbers)
+        table.insert(given, given)
+        assert_array_equal(np.asarray(table.find(given)[0]), numbers, strict=True)
+
+
+@pytest.mark.parametrize("change", ["gone", "changed", "guarded"])
+def test_jax_s_results_need_none_of_its_private_functions(change, new_jax, monkeypatch):
     table, keys = ha.Map("int32", "int32"), jnp.array([4, 4])
-    table.insert(keys, keys)
-    monkeypatch.delattr(jax, "_src")
-    values, found = table.find(keys)
-    monkeypatch.undo()
+    table.insert([4], [4])
+    with monkeypatch.context() as patch:
+        if change == "gone":
+            patch.delattr(jax, "_src")
+        elif change == "changed":
+            patch.setattr(jax, "_src", NS(lib=NS(xla_client=NS(batched_device_put=lambda: None))))
+        with jax.transfer_guard("disallow" if change == "guarded" else "allow"):
+            values, found = table.find(keys)
     assert isinstance(values, jax.Array) and (values + found).tolist() == [5, 5]
+
+
+def test_jax_s_results_have_any_number_of_shapes():
+    keys, table = np.arange(600, dtype=np.int32), ha.Set("int32")
+    for count in [*range(600), 0]:
+        assert table.contains(jax.device_put(keys[:count])).shape == (count,)
+
+
+def test_jax_s_results_lie_on_the_device_of_the_keys():
+    script = """
+        import hashaccel as ha, jax, numpy as np, pytest
+        first, second = jax.devices("cpu")
+        keys, whole = np.array([4, 5, 4, 6], np.int32), jax.P("x")
+        alone, both = (jax.sharding.Mesh(it, "x") for it in ([second], [first, second]))
+        for place, device in (first, first), (second, second), (jax.NamedSharding(alone, whole), second):
+            for result in ha.group(jax.device_put(keys, place)):
+                assert result.device == device and result.committed
+        with pytest.raises(ha.InvalidArgument, match="on one device"):
+            ha.group(jax.device_put(keys, jax.NamedSharding(both, whole)))
+    """
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], env=environment, check=True)
+
+
+def test_jax_may_donate_a_result_but_a_donated_or_deleted_array_is_refused():
+    index, donate = ha.Index("int32"), jax.jit(lambda x: x + 1, donate_argnums=0)
+    assert donate(index.insert(jnp.array([7, 3]))[0]).tolist() == [1, 2]
+    for spend in (donate, lambda x: x.delete()):
+        keys = jnp.arange(9)
+        spend(keys)
+        with pytest.raises(RuntimeError, match="deleted or donated"):
+            index.insert(keys)
+    assert len(index) == 2
+
+
+def test_a_call_holds_the_memory_of_a_jax_array_that_is_deleted():
+    keys, call = jnp.arange(2**23), ha._native.Call(None, "cpu")
+    last = ctypes.c_int32.from_address(call.view("keys", keys, None).address + keys.nbytes - 4)
+    keys.delete()
+    assert last.value == 2**23 - 1
+
+
+def test_a_call_waits_for_jax_to_compute_its_keys():
+    slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 10**4, lambda _, x: x * 3 + 1, x))
+    start, table = jnp.arange(10**4), ha.Set("int32")
+    table.insert(np.asarray(slowly(start + 1)))
+    assert table.contains(slowly(start + 1)).all()
+
+
+def test_each_thread_has_its_own_64_bit_mode():
+    keys = jnp.array([7, 3, 7])
+
+    def groups(is_wide):
+        with jax.enable_x64(is_wide):
+            results = (np.asarray(ha.group(keys).ids) for _ in range(500))
+            return {(ids.dtype.name, *ids.tolist()) for ids in results}
+
+    with ThreadPoolExecutor(4) as pool:
+        got = [*pool.map(groups, [False, True] * 2)]
+    assert got == [{("int32", 0, 1, 0)}, {("int64", 0, 1, 0)}] * 2
 
 
 def test_a_map_holds_bf16():
@@ -181,8 +281,9 @@ def test_what_has_no_memory_of_its_own_is_refused():
         jax.jit(table.insert)(jnp.array([1]))
     with pytest.raises(ha.InvalidArgument, match="on meta; pass a dense one on the CPU or CUDA"):
         table.insert(torch.empty(3, device="meta"))
-    with pytest.raises(ha.InvalidArgument, match="complex64; pass one of"):
-        table.insert(torch.tensor([1j]))
+    for make in (torch.tensor, jnp.array):
+        with pytest.raises(ha.InvalidArgument, match="complex64; pass one of"):
+            table.insert(make([1j]))
 
 
 def test_another_library_s_host_arrays_give_numpy():
@@ -217,6 +318,6 @@ def test_a_pytorch_built_for_another_numpy_gets_every_result(monkeypatch):
 def test_a_type_that_pytorch_lacks_is_refused(monkeypatch):
     monkeypatch.delattr(torch, "uint64")
     kind = ha._kinds._Torch()
-    assert "uint64" not in kind.host_types(torch.arange(3))
+    assert "uint64" not in kind.host(torch.arange(3)).types
     with pytest.raises(ha.InvalidArgument, match="no uint64"):
         kind.new(torch.arange(3), (3,), "uint64", zeroed=False)

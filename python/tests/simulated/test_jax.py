@@ -40,7 +40,8 @@ def made(monkeypatch):
         return Array(array)
 
     jax = SimpleNamespace(
-        core=SimpleNamespace(Tracer=type("Tracer", (), {}), ShapedArray=print),
+        config=SimpleNamespace(jax_enable_x64=False),
+        core=SimpleNamespace(Tracer=type("Tracer", (), {})),
         numpy=SimpleNamespace(zeros=zeros),
     )
     monkeypatch.setitem(sys.modules, "jax", jax)

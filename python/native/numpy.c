@@ -1,0 +1,69 @@
+// Making NumPy's arrays through its table of C functions, which needs none of its headers.
+#include "native.h"
+
+// JAX copies memory that starts anywhere else. PyTorch and Arrow align their own so.
+enum { ALIGNMENT = 64 };
+
+// From this size NumPy asks for huge pages. Below it, Python's bytes are quicker to make.
+enum { LARGE_BYTES = 4 << 20 };
+
+// These are the same in NumPy 1 and 2.
+enum { NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, WRITEABLE = 0x400 };
+
+// Each takes over the reference in its second argument, even if it fails.
+static PyObject* (*new_from_descr)(PyObject* ndarray, PyObject* dtype, int rank,
+                                   const int64_t* shape, const int64_t* strides, void* data,
+                                   int flags, PyObject* prototype);
+static int (*set_base_object)(PyObject* array, PyObject* base);
+
+bool load_numpy(void) {
+  OWNED core = PyImport_ImportModule("numpy._core._multiarray_umath");
+  if (!core && PyErr_ExceptionMatches(PyExc_ModuleNotFoundError)) {
+    PyErr_Clear();
+    core = PyImport_ImportModule("numpy.core._multiarray_umath");
+  }
+  OWNED capsule = core ? PyObject_GetAttrString(core, "_ARRAY_API") : NULL;
+  void** functions = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
+  if (!functions) return false;
+  new_from_descr = functions[NEW_FROM_DESCR], set_base_object = functions[SET_BASE_OBJECT];
+  return true;
+}
+
+// With no `data`, the array owns new memory.
+static PyObject* array_at(void* data, PyObject* dtype, int rank, const int64_t* shape) {
+  return new_from_descr(package.ndarray, Py_NewRef(dtype), rank, shape, NULL, data,
+                        data ? WRITEABLE : 0, NULL);
+}
+
+static PyObject* aligned_array(PyObject* dtype, int rank, const int64_t* shape, const Type* type,
+                               int64_t bytes) {
+  int64_t room = bytes + ALIGNMENT, count = room / type->bytes;
+  bool is_large = room >= LARGE_BYTES;
+  OWNED owner = is_large ? array_at(NULL, dtype, 1, &count) : PyBytes_FromStringAndSize(NULL, room);
+  if (!owner) return NULL;
+  char* start = is_large ? ((NumPyArray*)owner)->data : PyBytes_AsString(owner);
+  OWNED array = array_at(start + -(uintptr_t)start % ALIGNMENT, dtype, rank, shape);
+  return array && !set_base_object(array, Py_NewRef(owner)) ? Py_NewRef(array) : NULL;
+}
+
+PyObject* new_numpy(PyObject* shape, PyObject* dtype, const Type* type, bool aligned) {
+  int64_t lengths[NUMPY_AXES], bytes = type->bytes;
+  Py_ssize_t rank = PyTuple_Size(shape);
+  if (rank < 0) return NULL;
+  bool fits = rank <= NUMPY_AXES;
+  for (int axis = 0; fits && axis < rank; axis++) {
+    lengths[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
+    if (lengths[axis] == -1 && PyErr_Occurred()) return NULL;
+    fits = !__builtin_mul_overflow(bytes, lengths[axis], &bytes) && bytes < INT64_MAX - ALIGNMENT;
+  }
+  if (!fits) return PyErr_Format(PyExc_MemoryError, "no array can have the shape %R", shape);
+  return aligned ? aligned_array(dtype, rank, lengths, type, bytes)
+                 : array_at(NULL, dtype, rank, lengths);
+}
+
+hashaccel_array array_of_numpy(PyObject* array, const Type* type) {
+  const NumPyArray* raw = (NumPyArray*)array;
+  uint64_t bytes = type->bytes;
+  for (int axis = 0; axis < raw->rank; axis++) bytes *= raw->shape[axis];
+  return (hashaccel_array){.host = raw->data, .bytes = bytes};
+}
