@@ -37,6 +37,7 @@ pub static KERNELS: &[&Kernel] = &[
     &slots::AWARD,
     &slots::SURVEY,
     &slots::SCOUT,
+    &slots::WALK,
     &sort::SCAN,
     &sort::COUNT,
     &sort::MOVE,

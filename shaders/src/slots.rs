@@ -3,11 +3,14 @@
 //! [`START`] lists the rows. Then [`BID`] and [`AWARD`] run one *window* of rounds after another, each
 //! on the list of the rows that still wait. [`SURVEY`] and [`SCOUT`] only save work: they find rows
 //! that can never be placed, and rounds in which none is.
+//!
+//! Where scratch is short, [`WALK`] does the work of [`BID`] and [`AWARD`] with a bit per row.
 
 use hashaccel_core::Address;
 use hashaccel_core::op::fault;
 use hashaccel_core::table::Hasher;
 
+use crate::THREADS;
 use crate::declare::{Shared, constants, shared};
 use crate::kernel::kernels;
 
@@ -19,6 +22,9 @@ pub const SURVEY_BUCKETS: u32 = 16;
 
 /// The rounds that a thread of [`SCOUT`] looks through.
 pub const SCOUT_ROUNDS: u32 = 128;
+
+/// The bytes in which [`WALK`] keeps its place from one launch to the next.
+pub const PROGRESS_BYTES: u64 = 32 + 16 * THREADS as u64;
 
 shared! {
     /// The buckets, and the rows' routes through them.
@@ -74,8 +80,10 @@ shared! {
         flag_bytes: u32,
         /// The number of buckets.
         buckets: u32,
-        /// Output: an entry for every row.
+        /// Output: an entry for every row; or with `done`, only the list's length.
         list: Address,
+        /// Zero, or zeroed bits: those of the rows that take no part are set.
+        done: Address,
         /// The word for faults.
         faults: Address,
     }
@@ -131,6 +139,25 @@ shared! {
         /// The round after the last.
         end_round: u32,
     }
+
+    /// The arguments of [`WALK`].
+    struct Walk {
+        /// The buckets, whose `fill` is updated.
+        buckets: Buckets,
+        /// The outputs.
+        outputs: Outputs,
+        /// Updated, or zero: a bit for each slot in use.
+        occupancy: Address,
+        /// Updated: [`PROGRESS_BYTES`], zeroed before they were the `list` of [`START`], and then its
+        /// `done`. That list's length becomes zero when the call is over.
+        progress: Address,
+        /// The most steps to take. Each round takes no more than there are tiles of [`THREADS`] rows.
+        steps: u64,
+        /// The rows.
+        rows: u32,
+        /// The call's rounds.
+        max_probes: u32,
+    }
 }
 
 kernels! {
@@ -139,12 +166,15 @@ kernels! {
     /// Finds who gets which slot in a window of rounds: a thread per waiting row.
     BID = "slots_bid"(Bid), &[], ["rows/numbers", "slots/lists", "slots/routes", "slots/bid"];
     /// Gives those slots out: the same threads.
-    AWARD = "slots_award"(Award), &[], ["rows/numbers", "slots/lists", "slots/award"];
+    AWARD = "slots_award"(Award), &[], ["rows/numbers", "slots/lists", "slots/give", "slots/award"];
     /// Finds which cycles of buckets have a free slot.
     SURVEY = "slots_survey"(Survey), &[],
         ["rows/numbers", "slots/lists", "slots/routes", "slots/survey"];
     /// Finds the first round in which a row meets a free slot.
     SCOUT = "slots_scout"(Scout), &[], ["rows/numbers", "slots/lists", "slots/routes", "slots/scout"];
+    /// Runs rounds a tile of rows at a time: one workgroup.
+    WALK = "slots_walk"(Walk), &[],
+        ["rows/numbers", "slots/lists", "slots/routes", "slots/give", "slots/convoys", "slots/walk"];
 }
 
 fn declarations(text: &mut String) {
@@ -152,6 +182,7 @@ fn declarations(text: &mut String) {
     *text += &constants! {
         CELL_BYTES: u32 = CELL_BYTES;
         CELL_MULTIPLIER: u64 = Hasher::MULTIPLIER;
+        PROGRESS_BYTES: u32 = PROGRESS_BYTES;
         SCOUT_ROUNDS: u32 = SCOUT_ROUNDS;
         SURVEY_BUCKETS: u32 = SURVEY_BUCKETS;
         START_BUCKET: u32 = fault::START_BUCKET;

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use fastrand::Rng;
 use hashaccel_core::op::{
-    CountPairs, EmitPairs, GroupRows, JoinKind, Matches, Op, ReserveSlots, RowMask,
+    CapScratch, CountPairs, EmitPairs, GroupRows, JoinKind, Matches, Op, ReserveSlots, RowMask,
 };
 use hashaccel_core::{Address, Backend, DType, OpenOptions};
 
@@ -150,8 +150,22 @@ fn emit(cpu: &Cpu, matches: Matches, first: usize, pairs: usize) -> Vec<(i64, i6
     left.into_iter().zip(right).collect()
 }
 
-/// Each row's bucket and slot, if it gets one.
+/// Each row's bucket and slot, if it gets one. They are the same with the least scratch.
 fn reserve(
+    fill: &mut [u32],
+    size: u32,
+    start: &mut [u32],
+    step: &mut [u32],
+) -> Vec<Option<(u32, u32)>> {
+    let (floor, mut capped_fill) = (5120 + 8 * start.len().div_ceil(64) as u64, fill.to_vec());
+    let capped = reserve_under(floor, &mut capped_fill, size, start, step);
+    let placed = reserve_under(u64::MAX, fill, size, start, step);
+    assert!(capped == placed && capped_fill == fill, "the cap changed an answer");
+    placed
+}
+
+fn reserve_under(
+    cap: u64,
     fill: &mut [u32],
     size: u32,
     start: &mut [u32],
@@ -172,7 +186,9 @@ fn reserve(
         placed: at(&mut placed),
         ..Default::default()
     };
-    submit(&open(1), Op::ReserveSlots(&mut op));
+    let cpu = &open(1);
+    submit(cpu, Op::CapScratch(&mut CapScratch { cap, ..Default::default() }));
+    submit(cpu, Op::ReserveSlots(&mut op));
     (0..start.len()).map(|row| (placed[row] == 1).then_some((bucket[row], slot[row]))).collect()
 }
 
@@ -203,4 +219,28 @@ fn one_start_and_step_in_every_row_fills_the_buckets_in_turn() {
     const ROWS: usize = 1 << 19;
     let placed = reserve(&mut vec![0; ROWS], 1, &mut vec![0; ROWS], &mut vec![1; ROWS]);
     assert!((0..).zip(placed).all(|(row, placed)| placed == Some((row, 0))));
+}
+
+/// So would this, and no two neighbours have the same start.
+#[test]
+fn a_few_starts_in_turn_fill_the_buckets_that_follow_each() {
+    const ROWS: u32 = 1 << 20;
+    let mut start = Vec::from_iter((0..ROWS).map(|row| row % 4 * (ROWS / 4)));
+    let placed = reserve(&mut vec![0; ROWS as usize], 1, &mut start, &mut vec![1; ROWS as usize]);
+    let want = (0..).zip(start).map(|(row, start)| Some((start + row / 4, 0)));
+    assert!(placed.into_iter().eq(want));
+}
+
+/// If each row went round its cycle, this would take 2³⁵ probes or more.
+#[test]
+fn rows_stop_where_their_own_cycles_are_full() {
+    const ROWS: u32 = 1 << 17;
+    for modulus in [1, 2, 16] {
+        // Only the last bucket is free, and only if no row can meet it.
+        let mut fill = vec![1; 1 << 22];
+        fill[(1 << 22) - 1] = u32::from(modulus == 1);
+        let mut start = Vec::from_iter((0..ROWS).map(|row| 2 * row));
+        let mut step = Vec::from_iter((0..ROWS).map(|row| modulus * (2 * row + 1)));
+        assert!(reserve(&mut fill, 1, &mut start, &mut step).iter().all(Option::is_none));
+    }
 }

@@ -2,11 +2,12 @@
 
 use fastrand::Rng;
 use hashaccel::raw::{self, RawSlots};
-use hashaccel::{Buckets, Device, ErrorKind};
+use hashaccel::{Buckets, Device, ErrorKind, Stream};
 use serde_json::Value;
 
 use super::arrays::{Arrays, raw};
 use crate::guarded::Guarded;
+use crate::scratch::{capped, needed, peak_within_cap};
 use crate::{Outcome, Stop, list_cases, require, same_rows};
 
 list_cases!("tables::slots":
@@ -15,8 +16,15 @@ list_cases!("tables::slots":
         random_reservations_equal_the_model,
         a_start_out_of_range_is_a_fault_and_an_overfull_bucket_is_left_alone,
         rows_that_meet_after_many_rounds_are_served_by_round_and_then_by_row,
+        a_cap_changes_no_recorded_answer,
+        a_cap_changes_no_random_reservation,
     ]
-    long [large_and_crowded_reservations_equal_the_model, rows_that_find_no_slot_come_to_an_end]
+    long [
+        large_and_crowded_reservations_equal_the_model,
+        rows_that_find_no_slot_come_to_an_end,
+        a_cap_changes_no_slot_of_frequent_keys,
+        a_cap_keeps_no_row_going_round_full_buckets,
+    ]
 );
 
 /// Inputs with the answers of the Xtructure library's Pallas kernel. See `data/README.md`.
@@ -90,6 +98,20 @@ impl Problem {
 
     /// Runs it on the device. If it is `varied`, some outputs are left out.
     fn check(&self, device: &Device, random: &mut Rng, want: &Answer, varied: bool) -> Outcome {
+        Ok(self.check_on(device, None, random, want, varied)??)
+    }
+
+    /// The same, perhaps on a stream of its `own`. The inner error is a refusal for want of memory,
+    /// which changed nothing.
+    fn check_on(
+        &self,
+        device: &Device,
+        own: Option<&Stream>,
+        random: &mut Rng,
+        want: &Answer,
+        varied: bool,
+    ) -> Outcome<hashaccel::Result<()>> {
+        let stream = own.unwrap_or(device.as_ref());
         let (mut call, rows) = (Arrays::new(device, random, varied), self.start.len());
         let (start, step) = (call.words(&self.start)?, call.words(&self.step)?);
         let fill = call.words(&self.fill)?;
@@ -114,12 +136,27 @@ impl Problem {
             slot: raw(&slot),
             placed: raw(&placed).map(|placed| (placed, placed_bytes)),
         };
+        if own.is_some() {
+            device.wait()?;
+        }
         // SAFETY: guarded arrays may be written.
         let result = unsafe {
             let buckets = Buckets::from_raw(self.bucket_size, fill.raw(), raw(&occupancy));
-            raw::reserve_slots(device.as_ref(), buckets, start.raw(), step.raw(), options)
+            raw::reserve_slots(stream, buckets, start.raw(), step.raw(), options)
         };
-        let faulted = call.raised(result, ErrorKind::InvalidArgument)?;
+        let outputs: [Option<Guarded>; 5] = [Some(fill), occupancy, bucket, slot, placed];
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory) {
+            stream.wait()?;
+            for (name, array) in OUTPUTS.into_iter().zip(&outputs) {
+                array.iter().try_for_each(|array| array.check_unchanged(name))?;
+            }
+            return Ok(result);
+        }
+        let mut faulted = call.raised(result, ErrorKind::InvalidArgument)?;
+        match own.map_or(Ok(()), Stream::wait) {
+            Err(error) if error.kind() == ErrorKind::InvalidArgument => faulted = true,
+            result => result?,
+        }
         let is_stray = |row| self.is_active(row) && self.start[row] as usize >= self.fill.len();
         require!(
             faulted == (0..rows).any(is_stray),
@@ -128,27 +165,44 @@ impl Problem {
         start.check_unchanged("start")?;
         step.check_unchanged("step")?;
 
-        let outputs: [Option<Guarded>; 5] = [Some(fill), occupancy, bucket, slot, placed];
         for ((name, array), want) in OUTPUTS.into_iter().zip(outputs).zip(want) {
             let Some(array) = array else { continue };
             let got =
                 array.read_words(name, if name == "placed" { placed_bytes.into() } else { 4 })?;
             same_rows(name, &Vec::from_iter(got.into_iter().map(|word| word as u32)), want)?;
         }
-        Ok(())
+        Ok(Ok(()))
+    }
+
+    /// Runs it with the least scratch that it asks for, with a byte less, and with more.
+    fn check_under_caps(&self, device: &Device, random: &mut Rng, want: &Answer) -> Outcome {
+        let (rows, buckets) = (self.start.len() as u64, self.fill.len() as u64);
+        let more = [random.u64(..=4 * rows), random.u64(..=40 * rows)];
+        let mut run = |cap| {
+            let stream = capped(device, Some(cap))?;
+            let result = self.check_on(device, Some(&stream), random, want, false);
+            let result = result.and_then(|result| peak_within_cap(&stream).map(|_| result));
+            result.map_err(|stop| stop.within(format!("{}, cap {cap}", self.describe())))
+        };
+        let floor = needed(run(0)?, 0)?;
+        require!(floor <= 6000 + (rows + buckets) / 8, "{}: {floor} bytes", self.describe());
+        same_rows("the bytes needed", &[needed(run(floor - 1)?, floor - 1)?], &[floor])?;
+        [0].into_iter().chain(more).try_for_each(|more| Ok(run(floor + more)??))
+    }
+
+    fn describe(&self) -> String {
+        let (rows, buckets, size, probes) =
+            (self.start.len(), self.fill.len(), self.bucket_size, self.max_probes);
+        format!("{rows} rows, {buckets} buckets of {size}, max_probes {probes:?}")
     }
 
     fn check_against_the_model(&self, device: &Device, random: &mut Rng, varied: bool) -> Outcome {
-        let (rows, buckets, size, probes) =
-            (self.start.len(), self.fill.len(), self.bucket_size, self.max_probes);
-        self.check(device, random, &self.answer(), varied).map_err(|stop| {
-            stop.within(format!("{rows} rows, {buckets} buckets of {size}, max_probes {probes:?}"))
-        })
+        self.check(device, random, &self.answer(), varied)
+            .map_err(|stop| stop.within(self.describe()))
     }
 }
 
-fn every_recorded_case_is_equal_in_all_five_outputs(device: &Device) -> Outcome {
-    let random = &mut Rng::with_seed(1);
+fn each_recorded_case(mut check: impl FnMut(Problem, Answer) -> Outcome) -> Outcome {
     same_rows("the number of cases", &[RECORDED.lines().count()], &[12])?;
     for line in RECORDED.lines() {
         let case: Value =
@@ -168,10 +222,15 @@ fn every_recorded_case_is_equal_in_all_five_outputs(device: &Device) -> Outcome 
         };
         let want = OUTPUTS.map(|name| numbers(&format!("want_{name}")));
         same_rows("the model's own answer", &problem.answer(), &want)
-            .and_then(|()| problem.check(device, random, &want, false))
+            .and_then(|()| check(problem, want))
             .map_err(|stop| stop.within(&case["name"]))?;
     }
     Ok(())
+}
+
+fn every_recorded_case_is_equal_in_all_five_outputs(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(1);
+    each_recorded_case(|problem, want| problem.check(device, random, &want, false))
 }
 
 fn random_reservations_equal_the_model(device: &Device) -> Outcome {
@@ -262,6 +321,88 @@ fn rows_that_find_no_slot_come_to_an_end(device: &Device) -> Outcome {
             ..problem
         }
         .check_against_the_model(device, random, false)?;
+    }
+    Ok(())
+}
+
+fn a_cap_changes_no_recorded_answer(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(7);
+    // Idle rows go between the others, so that no case is too small for the slower path.
+    let spread = |rows: &[u32]| {
+        Vec::from_iter(rows.iter().flat_map(|&row| [0; 28].into_iter().chain([row])).chain([0]))
+    };
+    each_recorded_case(|problem, [fill, occupancy, bucket, slot, placed]| {
+        let (start, step) = (spread(&problem.start), spread(&problem.step));
+        let active = problem.active.as_deref().map(spread);
+        let want = [fill, occupancy, spread(&bucket), spread(&slot), spread(&placed)];
+        Problem { start, step, active, ..problem }.check_under_caps(device, random, &want)
+    })
+}
+
+fn a_cap_changes_no_random_reservation(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(8);
+    for (buckets, size, rows) in [
+        (1, 32, 256),
+        (8, 17, 300),
+        (64, 32, 1500),
+        (128, 3, 385),
+        (256, 1, 700),
+        (512, 4, 1200),
+        (1024, 2, 1023),
+    ] {
+        let mut problem = Problem::random(random, buckets, size, rows);
+        problem.start[random.usize(..rows)] = buckets;
+        problem.fill[random.usize(..buckets as usize)] |= u32::from(buckets > 1) << 31;
+        for max_probes in [None, Some(random.u64(1..=buckets.min(40).into()))] {
+            problem.max_probes = max_probes;
+            problem.check_under_caps(device, random, &problem.answer())?;
+        }
+    }
+    // A few rows with long stretches of idle ones between them.
+    let mut problem = Problem::random(random, 64, 4, 40_000);
+    let is_active = |row| !(300..35_000).contains(&row) && random.u8(..20) == 0;
+    problem.active = Some((0..40_000).map(is_active).map(u32::from).collect());
+    problem.check_under_caps(device, random, &problem.answer())
+}
+
+/// Each key is a start and a step. They crowd the same buckets, and many rows are never placed.
+fn a_cap_changes_no_slot_of_frequent_keys(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(9);
+    for (keys, size, is_sorted) in
+        [(1, 1, true), (2, 3, false), (3, 2, true), (9, 1, false), (40, 2, true), (300, 1, false)]
+    {
+        let routes = Vec::from_iter((0..keys).map(|_| (random.u32(..40), random.u32(1..=12))));
+        let mut rows = Vec::from_iter((0..900).map(|_| routes[random.usize(..keys)]));
+        if is_sorted {
+            rows.sort_unstable();
+        }
+        // Every other stretch of buckets is full.
+        let fill =
+            (0..1024).map(|bucket| if bucket & 128 == 0 { size } else { random.u32(..size) });
+        let (fill, (start, step)) = (fill.collect(), rows.into_iter().unzip());
+        let problem = Problem::random(random, 1, size, 0).with_fill(fill);
+        let max_probes = (keys % 2 == 0).then_some(333);
+        let problem = Problem { start, step, active: None, max_probes, ..problem };
+        problem.check_under_caps(device, random, &problem.answer())?;
+    }
+    Ok(())
+}
+
+/// If each row went round its cycle, this would take 2²⁹ probes or more.
+fn a_cap_keeps_no_row_going_round_full_buckets(device: &Device) -> Outcome {
+    const BUCKETS: u32 = 1 << 18;
+    const ROWS: u32 = 4096;
+    let random = &mut Rng::with_seed(10);
+    // Only one slot is free. An odd step soon finds it, and even or zero ones never do.
+    for first_step in [1, 0] {
+        let mut fill = vec![1; BUCKETS as usize];
+        fill[41] = 0;
+        let start = Vec::from_iter((0..ROWS).map(|row| 2 * row));
+        let step = Vec::from_iter((0..ROWS).map(|row| first_step + 2 * row));
+        let problem = Problem::random(random, 1, 1, 0).with_fill(fill);
+        let problem = Problem { start, step, active: None, max_probes: Some(50), ..problem };
+        let want = problem.answer();
+        Problem { max_probes: None, ..problem }.check_under_caps(device, random, &want)?;
     }
     Ok(())
 }

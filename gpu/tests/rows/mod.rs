@@ -45,6 +45,13 @@ fn reserve(rig: &Rig, fill: &[u32], start: &[u32], step: u32, max_probes: u32) -
     }
 }
 
+/// A device whose cap is the least that the manual gives for a reservation of this size.
+fn short_of_scratch(settings: &str, rows: u64, buckets: u64) -> Rig {
+    let rig = Rig::with(settings).unwrap();
+    rig.cap_scratch((2080 + 16 * rows.div_ceil(128) + buckets.div_ceil(8)).next_multiple_of(16));
+    rig
+}
+
 /// Full buckets, but for some.
 fn open_at(buckets: usize, open: &[usize]) -> Vec<u32> {
     (0..buckets).map(|bucket| u32::from(!open.contains(&bucket))).collect()
@@ -60,6 +67,15 @@ pub fn slots_wait_under_a_watchdog_only_if_the_worst_case_is_too_long_to_queue(r
     for (max_probes, waits) in [(1024, 0), (1025, 1)] {
         let start = Vec::from_iter(0..1 << 16);
         assert_eq!(reserve(rig, &[0; 1 << 16], &start, 1, max_probes).waits, waits);
+    }
+    // Short of scratch, a launch takes 512 steps here. Each may serve one tile of 128 rows in one round.
+    for (tiles, max_probes, waits) in
+        [(100, 1024, 0), (100, 1025, 1), (5, 1 << 14, 0), (6, 1 << 14, 1)]
+    {
+        let (rig, start) = (&short_of_scratch("", 128 * tiles, 1 << 14), 0..128 * tiles as u32);
+        let walked = reserve(rig, &[0; 1 << 14], &Vec::from_iter(start), 1, max_probes);
+        assert!(walked.launches.contains(&"slots_walk") && !walked.buckets.contains(&None));
+        assert_eq!(walked.waits, waits, "{tiles} tiles, {max_probes} probes");
     }
 }
 
@@ -80,11 +96,27 @@ pub fn slots_never_wait_without_a_watchdog(_: &Rig) {
     for Reserved { waits, launches, .. } in far_and_never("watchdog=off", 1 << 17) {
         assert!(waits == 0 && launches.len() < 20, "{waits} waits and {launches:?}");
     }
+    let rig = &short_of_scratch("watchdog=off", 1000, 1 << 20);
+    let start = Vec::from_iter((0..1000).map(|row| 2 * row));
+    let Reserved { buckets, waits, launches } =
+        reserve(rig, &open_at(1 << 20, &[1]), &start, 2, 1 << 20);
+    assert!(waits == 0 && launches.len() < 25, "{waits} waits and {launches:?}");
+    assert_eq!(buckets, [None; 1000]);
 }
 
 pub fn idle_rounds_take_few_launches(_: &Rig) {
     let [far, never] = far_and_never("", 1 << 20).map(|reserved| reserved.launches.len());
     assert!(far < 100 && never < 20, "{far} and {never}");
+    // Short of scratch, rows with two starts take two steps a round, and not one for each tile.
+    let start = Vec::from_iter((0..4096).map(|row| row & 2048));
+    let rig = &short_of_scratch("", 4096, 1 << 16);
+    let Reserved { buckets, launches, .. } = reserve(rig, &[0; 1 << 16], &start, 1, 1 << 16);
+    assert!(buckets.into_iter().eq((0..4096).map(Some)) && launches.len() < 20, "{launches:?}");
+    // Rows with many starts learn early that their cycles are full.
+    let start = Vec::from_iter((0..4096).map(|row| 2 * row));
+    let Reserved { buckets, launches, .. } =
+        reserve(rig, &open_at(1 << 16, &[1]), &start, 2, 1 << 16);
+    assert!(buckets == [None; 4096] && launches.len() < 6, "{launches:?}");
 }
 
 /// The bounds that the manual gives. lavapipe allows only 65,535 workgroups a launch.

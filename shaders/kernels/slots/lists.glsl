@@ -6,6 +6,10 @@
 FN u64 list_length(u64 list) { return load_u64(list); }
 FN u64 entry_at(u64 list, u64 index) { return list + 8u + 4u * index; }
 
+// In place of a list there may be a bit for each row, set if it does not wait.
+FN u64 word_of_bit(u64 bits, u32 row) { return bits + 4u * (row / 32u); }
+FN void set_bit(u64 bits, u32 row) { atomic_or(word_of_bit(bits, row), 1u << (row % 32u)); }
+
 // A cell stands for one slot: | its bucket + 1 | its slot + 1 | the best bid for it | unused |
 FN u64 cell_at(u64 cells, u32 cell) { return cells + u64(cell) * CELL_BYTES; }
 #define CELL_SLOT 4u

@@ -37,3 +37,8 @@ FN u32 round_at(Buckets buckets, Route route, u32 bucket) {
 }
 
 FN u32 fill_of(Buckets buckets, u32 bucket) { return load_u32(buckets.fill + 4u * u64(bucket)); }
+
+// The same, in a launch that changes it.
+FN u32 fresh_fill_of(Buckets buckets, u32 bucket) {
+  return load_fresh(buckets.fill + 4u * u64(bucket));
+}

@@ -21,5 +21,9 @@ KERNEL {
     atomic_or(args.faults, START_BUCKET);
     waits = false;
   }
-  store_u32(entry_at(args.list, row), waits ? u32(row) : VACANT);
+  if (args.done == NONE) {
+    store_u32(entry_at(args.list, row), waits ? u32(row) : VACANT);
+  } else if (!waits) {
+    set_bit(args.done, u32(row));
+  }
 }

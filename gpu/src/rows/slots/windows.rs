@@ -1,22 +1,15 @@
-//! Reserves slots, a window of rounds at a time.
-//!
-//! The host does not see how many rows are left, so it queues windows as if all of them tried every
-//! bucket allowed. Those with no rows end at once. Without a watchdog a few ever longer windows cover
-//! any call. With one, a launch's work is bounded, so the launches to queue grow as rows times
-//! probes, and where they are too many the host waits to learn which are needed.
+//! Settles a window of rounds at a time, with a thread for each row that waits.
 
 use hashaccel_core::op::ReserveSlots;
 use hashaccel_core::{Address, Result};
-use hashaccel_shaders::slots::{self as kernels, CELL_BYTES, SCOUT_ROUNDS, SURVEY_BUCKETS};
+use hashaccel_shaders::slots::{self as kernels, CELL_BYTES, SCOUT_ROUNDS};
 
+use super::{
+    BUSY_ROWS, QUEUED_COMMANDS, QUEUED_ROUNDS, buckets, cycle_bytes, is_worth_a_survey, outputs,
+    start, survey,
+};
 use crate::device::Device;
 use crate::stream::{Grid, Passes, groups_for};
-
-/// Up to this many rounds are queued for any number of rows.
-const QUEUED_ROUNDS: u32 = 1024;
-
-/// More are queued if that takes no more commands than this, most of which will have nothing to do.
-const QUEUED_COMMANDS: u64 = 160;
 
 /// A window's commands, beside its bidding: an award, a survey, and zeroing for both.
 const WINDOW_COMMANDS: u64 = 4;
@@ -28,29 +21,25 @@ const FIRST_WINDOW: u32 = 32;
 /// are only stopped between windows.
 const WINDOW_GROWTH: u32 = 8;
 
-/// A thread's probes come one after another, so a window with fewer rows than this takes no less time.
-const BUSY_ROWS: u32 = 1 << 12;
-
 /// The scratch of a call that has no cap.
 pub fn scratch_bytes(op: &ReserveSlots) -> u64 {
-    CELL_BYTES * u64::from(cell_count(op)) + 2 * list_bytes(op) + 4 + cycle_bytes(op)
+    CELL_BYTES * u64::from(cell_count(op)) + 2 * list_bytes(op) + 4 + cycle_bytes(op.buckets)
 }
 
-/// Loads every kernel that a call may launch.
-pub fn prepare(passes: &mut Passes<'_>) -> Result<()> {
+pub fn prepare(passes: &mut Passes<'_>, waits: bool) -> Result<()> {
     passes.prepare::<kernels::Start>(&[])?;
     passes.prepare::<kernels::Bid>(&[])?;
     passes.prepare::<kernels::Award>(&[])?;
     passes.prepare::<kernels::Survey>(&[])?;
-    if passes.device.has_watchdog {
+    if waits {
         passes.prepare::<kernels::Scout>(&[])?;
     }
     Ok(())
 }
 
-pub unsafe fn reserve_slots(passes: &mut Passes<'_>, op: &ReserveSlots) -> Result<()> {
+pub unsafe fn run(passes: &mut Passes<'_>, op: &ReserveSlots) -> Result<()> {
     let waits = must_wait(&passes.device, op);
-    let mut reservation = Reservation::new(passes, op)?;
+    let mut reservation = Reservation::new(passes, op, waits)?;
     // SAFETY: the caller's promise.
     unsafe {
         reservation.start(passes)?;
@@ -115,22 +104,15 @@ struct Reservation<'a> {
 
 impl<'a> Reservation<'a> {
     /// Gets all that could fail to be had, before any bucket changes.
-    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots) -> Result<Self> {
-        prepare(passes)?;
+    fn new(passes: &mut Passes<'_>, op: &'a ReserveSlots, waits: bool) -> Result<Self> {
+        prepare(passes, waits)?;
         let address = passes.scratch(scratch_bytes(op))?;
         let (waiting, count) = (op.rows as u32, cell_count(op));
         let (cell_bytes, list_bytes) = (CELL_BYTES * u64::from(count), list_bytes(op));
         let soonest = address + cell_bytes + 2 * list_bytes;
         Ok(Self {
             op,
-            buckets: kernels::Buckets {
-                fill: op.fill,
-                starts: op.start,
-                steps: op.step,
-                open_cycles: 0,
-                count: op.buckets,
-                size: op.bucket_size,
-            },
+            buckets: buckets(op),
             cells: kernels::Cells { address, count, row_bits: u32::BITS - waiting.leading_zeros() },
             lists: [address + cell_bytes, address + cell_bytes + list_bytes],
             open_cycles: soonest + 4,
@@ -141,21 +123,11 @@ impl<'a> Reservation<'a> {
         })
     }
 
-    fn outputs(&self) -> kernels::Outputs {
-        let &ReserveSlots { bucket, slot, placed, placed_bytes, .. } = self.op;
-        kernels::Outputs { bucket, slot, placed, placed_bytes: placed_bytes.into() }
-    }
-
     unsafe fn start(&self, passes: &mut Passes<'_>) -> Result<()> {
-        let &ReserveSlots { rows, buckets, start: starts, active: flags, faults, .. } = self.op;
-        let (outputs, flag_bytes, list) =
-            (self.outputs(), self.op.active_bytes.into(), self.lists[0]);
-        let start =
-            kernels::Start { outputs, rows, starts, flags, flag_bytes, buckets, list, faults };
         // SAFETY: the operation's arrays, and its scratch.
         unsafe {
             passes.zero(self.cells.address, CELL_BYTES * u64::from(self.cells.count))?;
-            passes.launch(&[], groups_for(rows), &start)
+            start(passes, self.op, self.lists[0], 0)
         }
     }
 
@@ -166,7 +138,7 @@ impl<'a> Reservation<'a> {
         let grid = long_threads(&passes.device, self.waiting.into(), rounds);
         let end_round = first_round + rounds;
         let bid = kernels::Bid { buckets, cells, list, next_list, first_round, end_round };
-        let (outputs, fill, occupancy) = (self.outputs(), op.fill, op.occupancy);
+        let (outputs, fill, occupancy) = (outputs(op), op.fill, op.occupancy);
         let award = kernels::Award { outputs, cells, list, fill, occupancy };
         // SAFETY: as in `start`.
         unsafe {
@@ -188,18 +160,13 @@ impl<'a> Reservation<'a> {
 
     /// Looking at every bucket is put off until the probes, with those to come, would cost as much.
     unsafe fn survey_if_due(&mut self, passes: &mut Passes<'_>, coming: u64) -> Result<()> {
-        let count = u64::from(self.op.buckets);
         self.probes += coming;
-        if self.probes < count / 4 {
+        if !is_worth_a_survey(self.op, self.probes) {
             return Ok(());
         }
         (self.probes, self.buckets.open_cycles) = (0, self.open_cycles);
-        let survey = kernels::Survey { buckets: self.buckets, list: self.lists[0] };
         // SAFETY: as in `start`.
-        unsafe {
-            passes.zero(self.open_cycles, cycle_bytes(self.op))?;
-            passes.launch(&[], groups_for(count.div_ceil(SURVEY_BUCKETS.into())), &survey)
-        }
+        unsafe { survey(passes, self.buckets, self.lists[0]) }
     }
 
     /// Goes on to the first round in which a row meets a free slot. It looks no further than to twice
@@ -231,11 +198,6 @@ fn cell_count(op: &ReserveSlots) -> u32 {
 
 fn list_bytes(op: &ReserveSlots) -> u64 {
     8 + 8 * op.rows.div_ceil(2)
-}
-
-/// A bit per bucket, in whole words.
-fn cycle_bytes(op: &ReserveSlots) -> u64 {
-    4 * u64::from(op.buckets.div_ceil(32))
 }
 
 /// Launches of threads that may each try `rounds` buckets, short enough for any watchdog.
