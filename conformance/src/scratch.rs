@@ -82,6 +82,15 @@ fn a_cap_changes_no_row_of_an_export(device: &Device) -> Outcome {
     let (keys, values) = map.items()?;
     same_rows("a key", &keys, &items.0)?;
     same_rows("a value", &values, &items.1)?;
+    peak_within_cap(&stream)?;
+
+    // These keys are unpacked too, 256 at a time.
+    stream.set_scratch_cap(None)?;
+    let mut padded = Set::<u16>::new(&stream)?;
+    padded.insert(&Vec::from_iter(0..4000))?;
+    let members = padded.keys()?;
+    stream.set_scratch_cap(Some(1024 + 256))?;
+    same_rows("a padded member", &padded.keys()?, &members)?;
     peak_within_cap(&stream).map(drop)
 }
 

@@ -1,5 +1,6 @@
 //! Calls whose batches are many times too large for their stream's cap on scratch.
 
+use bytemuck::{Pod, bytes_of};
 use fastrand::Rng;
 use hashaccel::{Columns, DType, Device, Insert, Map, OnDuplicate, Stream, TableOptions};
 
@@ -8,6 +9,7 @@ use super::joins::{KINDS, Right};
 use super::reductions::rules;
 use super::shape::{Shape, drawn, each, hot, maybe_mask, seeded};
 use super::subject::{Rows, Subject};
+use crate::guarded::word;
 use crate::scratch::{capped, peak_within_cap};
 use crate::{Outcome, list_cases, same_rows};
 
@@ -108,21 +110,26 @@ fn joins_equal_the_model(device: &Device) -> Outcome {
     Ok(())
 }
 
-/// The values differ so much in size that any other grouping of them is rounded otherwise.
 fn a_float_sum_keeps_its_bits(device: &Device) -> Outcome {
+    same_sums(device, |value| value as f32)?;
+    same_sums(device, |value| value)
+}
+
+/// The values differ so much in size that any other grouping of them is rounded otherwise.
+fn same_sums<F: Pod>(device: &Device, narrow: fn(f64) -> F) -> Outcome {
     let random = &mut Rng::with_seed(8);
     let keys = [hot(random, 1500, 40), drawn(random, 2700, 900)].concat();
     let [low, high] =
         [0, 32].map(|shift| Vec::from_iter(keys.iter().map(|key| (key >> shift) as u32)));
-    let values =
-        Vec::from_iter(keys.iter().map(|_| (random.f32() - 0.5) * 2f32.powi(random.i32(-9..9))));
+    let mut draw = |_| narrow((random.f64() - 0.5) * 2f64.powi(random.i32(-9..9)));
+    let values = Vec::from_iter(keys.iter().map(&mut draw));
     let mask = Vec::from_iter(keys.iter().map(|_| random.u8(..9) > 0));
-    let sum = |stream: &Stream| -> Outcome<Vec<u32>> {
-        let mut map = Map::<u64, f32>::new(stream)?;
+    let sum = |stream: &Stream| -> Outcome<Vec<u64>> {
+        let mut map = Map::<u64, F>::new(stream)?;
         let options = || Insert::new().on_duplicate(OnDuplicate::Sum);
         map.insert_with(&keys, &values, options())?;
         map.insert_with(&Columns::new(&low).and(&high), &values, options().mask(&mask))?;
-        Ok(map.find(&keys)?.0.into_iter().map(f32::to_bits).collect())
+        Ok(map.find(&keys)?.0.iter().map(|sum| word(bytes_of(sum))).collect())
     };
     let want = sum(device.as_ref())?;
     under_a_cap(device, 30, |stream| same_rows("a sum", &sum(stream)?, &want))

@@ -26,11 +26,14 @@ pub fn operations() -> Vec<Operation> {
     all.extend(of_a_map::<7, f64>());
     all.extend(of_a_map::<16, u64>());
     all.extend(of_rows());
-    let packed = of_a_map::<7, f64>().into_iter().chain(of_an_index::<13>()).chain(of_rows());
-    let is_cut = |it: &Operation| {
-        it.is_one_of(&["insert", "sum", "min", "erase", "items"]) || it.name == "group"
+    let capped = |calls: &'static [&str], operations: Vec<Operation>| {
+        let is_wanted = move |it: &Operation| it.is_one_of(calls) || calls.contains(&&*it.name);
+        operations.into_iter().filter(is_wanted).map(Operation::capped)
     };
-    all.extend(packed.filter(is_cut).map(Operation::capped));
+    all.extend(capped(&["sum", "min", "items"], of_a_map::<7, f64>()));
+    all.extend(capped(&["erase"], of_a_map::<6, u16>()));
+    all.extend(capped(&["insert"], of_an_index::<13>()));
+    all.extend(capped(&["group", "partition", "join"], of_rows()));
     all
 }
 

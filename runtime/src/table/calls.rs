@@ -8,7 +8,7 @@ use hashaccel_core::{DType, Result, ensure};
 use super::batch::{Batch, I32_IDS, Nulls, PackedKeys};
 use super::change::Change;
 use super::raw::Bound;
-use super::window::Lane;
+use super::window::{Lane, MOST_COSTLY_PIECES};
 use super::{RawKeys, RawTable, Schema};
 use crate::array::RawArray;
 use crate::{OnDuplicate, RowMask, Stream};
@@ -77,10 +77,11 @@ impl RawTable {
         );
         let (ids, id_type) = batch.ids(options.ids)?;
         let values = batch.values(values, self.schema.value_bytes)?;
-        // A GPU goes over a float sum's rows once for each piece.
-        batch.window.has_costly_pieces = on_duplicate == op::OnDuplicate::SUM
-            && matches!(value_type, DType::F32 | DType::F64)
-            && !stream.driver().is_host();
+        let is_float = matches!(value_type, DType::F32 | DType::F64);
+        if on_duplicate == op::OnDuplicate::SUM && is_float && !stream.driver().is_host() {
+            // A GPU goes over the rows once for each piece.
+            batch.window.most_pieces = MOST_COSTLY_PIECES;
+        }
         let insert = op::Insert {
             table: self.handle,
             rows,

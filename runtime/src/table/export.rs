@@ -5,7 +5,7 @@ use hashaccel_core::op::{CountExport, Export};
 
 use super::RawTable;
 use super::batch::Batch;
-use super::window::Piece;
+use super::window::{MOST_COSTLY_PIECES, Piece};
 use crate::Stream;
 use crate::array::RawArray;
 
@@ -38,7 +38,7 @@ impl RawTable {
 
         let mut batch = Batch::new(stream, "the table", rows);
         // Other calls lock the stream's reserved memory before their table.
-        (batch.window.may_lock, batch.window.has_costly_pieces) = (false, true);
+        (batch.window.may_lock, batch.window.most_pieces) = (false, MOST_COSTLY_PIECES);
         let is_wanted = keys.or(values).or(live).is_some();
         let keys = batch.output("keys", keys, self.schema.key_bytes)?;
         let values = batch.output("values", values, self.schema.value_bytes)?;

@@ -6,7 +6,7 @@ use hashaccel_core::{DType, Result, ensure};
 
 use super::RawKeys;
 use super::batch::{Batch, I32_IDS, Nulls, check_row_type, id_bytes};
-use super::numbering::Numbering;
+use super::numbering::{Numbering, Source};
 use super::window::Lane;
 use crate::array::RawArray;
 use crate::call::Access;
@@ -204,9 +204,16 @@ pub unsafe fn raw_group<'a>(
     let numbering = Numbering { stream, keys: packed, ids, id_type };
     let (index, groups) = match shards {
         Some(shards) => (None, shards),
-        // SAFETY: the keys and ids have the window's rows.
-        None => unsafe { numbering.index(&mut batch.window, 0) }
-            .map(|(index, groups)| (Some(index), groups))?,
+        None => {
+            // SAFETY: the keys and ids have the window's rows.
+            let (index, groups) = unsafe { numbering.index(&mut batch.window, 0)? };
+            (numbering.keep_if_needed(&mut batch.window, index)?, groups)
+        }
+    };
+    let source = match (shards, &index) {
+        (Some(_), _) => Source::Shards,
+        (None, Some(index)) => Source::Index(index),
+        (None, None) => Source::Written,
     };
     let offsets = match room.map_or_else(|| exact_offsets(groups), |array| Ok(Some(array)))? {
         Some(array) => {
@@ -222,7 +229,7 @@ pub unsafe fn raw_group<'a>(
         if rows == 0 {
             return stream.zero(offsets, (groups + 1) * width);
         }
-        numbering.sort(&mut batch.window, index.as_ref(), groups, [offsets, members])?;
+        numbering.sort(&mut batch.window, source, groups, [offsets, members])?;
         if options.count_rows && mask.is_some() {
             stream.download(kept.as_mut_ptr(), offsets + groups * width, width)?;
         }

@@ -9,7 +9,7 @@ use hashaccel_core::{Address, DType, Result, ensure};
 
 use super::batch::{Batch, I32_IDS, Nulls, byte_mask, check_row_type, id_bytes, scratch_bytes};
 use super::group::check_rows;
-use super::numbering::Numbering;
+use super::numbering::{Numbering, Source};
 use super::window::Lane;
 use super::{RawKeys, RawTable};
 use crate::array::RawArray;
@@ -203,7 +203,7 @@ impl JoinTable {
             let arrays = right.groups.insert([allocate(groups + 1)?, allocate(rows)?]);
             let outputs = arrays.each_ref().map(|array| array.address);
             // SAFETY: each array was sized for its part.
-            unsafe { numbering.sort(&mut batch.window, Some(&index), groups, outputs)? };
+            unsafe { numbering.sort(&mut batch.window, Source::Index(&index), groups, outputs)? };
             // A probe may come on any stream.
             stream.finish()?;
         }

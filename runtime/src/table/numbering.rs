@@ -20,6 +20,17 @@ pub struct Numbering<'a> {
     pub id_type: DType,
 }
 
+/// What a sort's ids come from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// The keys' hashes.
+    Shards,
+    /// The [`index`](Numbering::index) that has written them.
+    Index(&'a RawTable),
+    /// They are all written, and stay.
+    Written,
+}
+
 impl Numbering<'_> {
     /// Numbers the keys in a new index, and waits for how many there are.
     pub unsafe fn index(&self, window: &mut Window<'_>, capacity: u64) -> Result<(RawTable, u64)> {
@@ -64,12 +75,26 @@ impl Numbering<'_> {
         unsafe { self.stream.submit(assign) }.map(drop)
     }
 
-    /// Sorts the rows into the groups of the [`index`](Self::index), or without one among so many
-    /// shards. The outputs are those of [`GroupRows`].
+    /// Drops an index, which may be large, unless a cap could make the sort need it.
+    pub fn keep_if_needed(
+        &self,
+        window: &mut Window<'_>,
+        index: RawTable,
+    ) -> Result<Option<RawTable>> {
+        if let Lane::Window(_) = self.ids {
+            if !window.is_whole() || self.stream.scratch_cap()?.is_some() {
+                return Ok(Some(index));
+            }
+            window.most_pieces = 1;
+        }
+        Ok(None)
+    }
+
+    /// Sorts the rows into so many groups or shards. The outputs are those of [`GroupRows`].
     pub unsafe fn sort(
         &self,
         window: &mut Window<'_>,
-        index: Option<&RawTable>,
+        source: Source<'_>,
         groups: u64,
         [offsets, members]: [Address; 2],
     ) -> Result<()> {
@@ -84,11 +109,11 @@ impl Numbering<'_> {
             for &step in steps {
                 // SAFETY: the caller's promise.
                 window.pieces().try_for_each(|piece| unsafe {
-                    match index {
-                        Some(index) if !are_kept => {
+                    match source {
+                        Source::Index(index) if !are_kept => {
                             piece.run(|piece| self.look_up(piece, index))?
                         }
-                        None if !are_kept || step != GroupStep::PLACE => {
+                        Source::Shards if !are_kept || step != GroupStep::PLACE => {
                             piece.run(|piece| self.assign(piece, groups))?
                         }
                         _ => {}

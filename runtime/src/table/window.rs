@@ -17,7 +17,12 @@ use crate::stream::{Loan, Packing};
 const LEAST_ROWS: u64 = 256;
 
 /// Where each piece costs a pass over everything, it cuts no more than this many.
-const MOST_COSTLY_PIECES: u64 = 64;
+pub const MOST_COSTLY_PIECES: u64 = 64;
+
+/// What a window starts with of a cap. The rest is for the backend.
+pub fn share_of(cap: u64) -> u64 {
+    cap / 2 & !63
+}
 
 /// Where an array with an element per row is.
 #[derive(Clone, Copy)]
@@ -54,8 +59,8 @@ pub struct Window<'a> {
     /// The batch's rows, and those of a piece.
     pub rows: u64,
     size: u64,
-    /// Whether the time of a piece follows the whole batch or table.
-    pub has_costly_pieces: bool,
+    /// It is cut into no more pieces than this.
+    pub most_pieces: u64,
     /// The bytes of a row in each lane.
     widths: SmallVec<[u64; 4]>,
     pub keys: Option<Keys>,
@@ -64,10 +69,11 @@ pub struct Window<'a> {
     /// Whether the stream's reserved memory may be used.
     pub may_lock: bool,
     reserved: Option<MutexGuard<'a, Packing>>,
-    own: Option<(Allocation, Loan<'a>)>,
+    /// An allocation for each lane, since a device may limit the size of one.
+    own: Option<(SmallVec<[Allocation; 4]>, Loan<'a>)>,
     is_recording: bool,
-    /// Zero until it has memory.
-    start: Address,
+    /// Where each lane is, once it has memory.
+    starts: SmallVec<[Address; 4]>,
 }
 
 impl<'a> Window<'a> {
@@ -76,7 +82,7 @@ impl<'a> Window<'a> {
             stream,
             rows,
             size: rows,
-            has_costly_pieces: false,
+            most_pieces: u64::MAX,
             widths: SmallVec::new(),
             keys: None,
             values: None,
@@ -85,7 +91,7 @@ impl<'a> Window<'a> {
             reserved: None,
             own: None,
             is_recording: false,
-            start: 0,
+            starts: SmallVec::new(),
         }
     }
 
@@ -101,7 +107,6 @@ impl<'a> Window<'a> {
     }
 
     /// Takes the stream's reserved memory, which is locked before a table is, and chooses a first size.
-    /// That leaves half of a cap to the backend.
     pub fn open(&mut self, is_recording: impl FnOnce() -> Result<bool>) -> Result<()> {
         self.size = self.rows;
         if self.widths.is_empty() || self.rows == 0 {
@@ -109,14 +114,28 @@ impl<'a> Window<'a> {
         }
         self.is_recording = is_recording()?;
         self.reserved = self.may_lock.then(|| self.stream.packing());
-        let reserved = self.reserved_bytes();
-        if self.bytes()? <= reserved {
+        if self.bytes()? <= self.reserved_bytes() {
             return Ok(());
         }
-        let cap = self.stream.scratch_cap()?;
-        // Other threads' calls need not wait for one that has no use for it.
-        self.reserved.take_if(|_| cap.is_none() || reserved == 0);
-        while self.bytes()? > cap.map_or(u64::MAX, |cap| reserved.max(cap / 2)) && self.halve() {}
+        let Some(cap) = self.stream.scratch_cap()? else {
+            // Other threads' calls need not wait for one that has no use for it.
+            self.reserved = None;
+            return Ok(());
+        };
+        let mut share = share_of(cap);
+        if self.is_recording {
+            // Recorded work never gives memory back, so all such calls use one small reservation.
+            let wanted = self.bytes()?.next_power_of_two().min(cap / 8 & !63);
+            let wanted = wanted.max(self.bytes_for(self.least())?);
+            (self.reserved, share) = (None, 0);
+            self.stream
+                .reserve_packing(wanted)
+                .or_else(|e| if is_refusal(&e) { Ok(()) } else { Err(e) })?;
+            self.reserved = Some(self.stream.packing());
+        }
+        let reserved = self.reserved_bytes();
+        self.reserved.take_if(|_| reserved == 0);
+        while self.bytes()? > reserved.max(share) && self.halve() {}
         Ok(())
     }
 
@@ -144,7 +163,7 @@ impl<'a> Window<'a> {
     ) -> Result<()> {
         self.fit(|window| {
             let (whole, mut op) = (window.piece(0..window.rows), bytemuck::Zeroable::zeroed());
-            if window.is_whole() || window.widths.is_empty() {
+            if window.is_whole() {
                 return whole.run(|whole| work(whole, op));
             }
             op.rows = window.size;
@@ -173,13 +192,17 @@ impl<'a> Window<'a> {
         Piece { window: self, first: rows.start, rows: rows.end - rows.start }
     }
 
-    /// Those of the first so many lanes.
-    fn bytes_of(&self, lanes: usize) -> Result<u64> {
-        self.widths[..lanes].iter().map(|&width| scratch_bytes(self.size, width)).sum()
+    fn bytes_for(&self, rows: u64) -> Result<u64> {
+        self.widths.iter().map(|&width| scratch_bytes(rows, width)).sum()
     }
 
     fn bytes(&self) -> Result<u64> {
-        self.bytes_of(self.widths.len())
+        self.bytes_for(self.size)
+    }
+
+    /// The rows of the smallest pieces.
+    fn least(&self) -> u64 {
+        self.rows.div_ceil(self.most_pieces).max(LEAST_ROWS).min(self.rows)
     }
 
     fn reserved_bytes(&self) -> u64 {
@@ -189,36 +212,41 @@ impl<'a> Window<'a> {
 
     /// Says whether the pieces could get smaller. Memory that recorded work may use stays.
     fn halve(&mut self) -> bool {
-        let least = if self.has_costly_pieces { self.rows.div_ceil(MOST_COSTLY_PIECES) } else { 0 };
-        let size = self.size.div_ceil(2).max(least).max(LEAST_ROWS);
+        let size = self.size.div_ceil(2).max(self.least());
         if size >= self.size {
             return false;
         }
         self.size = size;
         if !self.is_recording {
-            (self.start, self.own) = (0, None);
+            (self.starts, self.own) = (SmallVec::new(), None);
         }
         true
     }
 
     fn find_memory(&mut self) -> Result<()> {
         let bytes = self.bytes()?;
-        if self.start != 0 || bytes == 0 {
+        if bytes == 0 || !self.starts.is_empty() {
             return Ok(());
         }
+        let lanes = self.widths.iter().map(|&width| scratch_bytes(self.size, width));
         if let Some(Packing { memory: Some(memory), is_recorded }) = self.reserved.as_deref_mut()
             && bytes <= memory.bytes
         {
             *is_recorded |= self.is_recording;
-            self.start = memory.address;
+            let mut next = memory.address;
+            for bytes in lanes {
+                self.starts.push(next);
+                next += bytes?;
+            }
             return Ok(());
         }
         let mut loan = Loan::new(self.stream);
         loan.add(bytes)?;
-        let memory = Allocation::new(self.stream.driver(), bytes)?;
-        self.start = memory.address;
+        let allocate = |bytes: Result<u64>| Allocation::new(self.stream.driver(), bytes?);
+        let memory: SmallVec<_> = lanes.map(allocate).collect::<Result<_>>()?;
+        self.starts = memory.iter().map(|lane: &Allocation| lane.address).collect();
         if self.is_recording {
-            self.stream.retire(memory);
+            memory.into_iter().for_each(|lane| self.stream.retire(lane));
             loan.keep();
         } else {
             self.own = Some((memory, loan));
@@ -240,8 +268,7 @@ impl Piece<'_> {
         match lane {
             Lane::Whole(0, _) => 0,
             Lane::Whole(address, width) => address + self.first * width,
-            // The sum of all the lanes was checked.
-            Lane::Window(number) => self.window.start + self.window.bytes_of(number).unwrap_or(0),
+            Lane::Window(number) => self.window.starts[number],
         }
     }
 
