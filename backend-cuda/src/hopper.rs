@@ -63,6 +63,13 @@ impl OwnForward for Cuda {
         }
     }
 
+    fn variant(&self, op: &Attend) -> Variant {
+        let width = op.head_size.max(op.value_size).next_power_of_two().max(64) as u32;
+        let has_pair_bias = op.bias.dense.is_present() && op.bias.dense.strides[2] != 0;
+        let is_rich = op.softcap != 0.0 || op.bias.alibi_slopes.is_present() || has_pair_bias;
+        HOPPER.variant(&[op.q.dtype.0, width, is_rich.into()])
+    }
+
     unsafe fn attend(&self, stream: Handle, _: Address, call: &Call, op: &Attend) -> Result<()> {
         let unset = CUtensorMap { opaque: [0; 16] };
         let has_maps =
@@ -89,10 +96,7 @@ impl OwnForward for Cuda {
             self.encode(&mut parameter.v_map, &op.v, op.value_size, op)?;
         }
 
-        let width = call.head_size.max(call.value_size).next_power_of_two().max(64);
-        let has_pair_bias = op.bias.dense.is_present() && op.bias.dense.strides[2] != 0;
-        let is_rich = op.softcap != 0.0 || op.bias.alibi_slopes.is_present() || has_pair_bias;
-        let variant = HOPPER.variant(&[op.q.dtype.0, width, is_rich.into()]);
+        let variant = self.variant(op);
         let blocks = blocks(&call.plan, op) as u32;
         // SAFETY: the caller's promise, and the parameter is the kernel's.
         unsafe {

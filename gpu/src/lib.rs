@@ -203,6 +203,22 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
                 let view = plan(forward.plan).view(passes)?;
                 attention::explain(&passes.device, &view, &forward, op);
             }
+            Op::AttentionScratch(op) => {
+                let (forward, backward, build) = op.named()?;
+                let (layout, reach) = match build {
+                    Some(build) => Plan::outline_of(&build)?,
+                    None => plan(forward.plan).outline(),
+                };
+                op.bytes = match &backward {
+                    Some(backward) => {
+                        let ops = (&forward, backward);
+                        attention::backward_scratch(passes, layout, reach, ops, op.reserve)?
+                    }
+                    None => {
+                        attention::forward_scratch(passes, layout, reach, &forward, op.reserve)?
+                    }
+                };
+            }
             Op::Merge(op) => attention::merge(passes, op)?,
             other => return Err(other.unsupported()),
         }

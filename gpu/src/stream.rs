@@ -223,6 +223,18 @@ impl Passes<'_> {
         Ok(())
     }
 
+    /// Answers an operation that sizes or reserves scratch. Under a cap it reserves what fits, but no
+    /// less than `least`.
+    pub fn provide(&mut self, wanted: u64, least: u64, reserve: u64) -> Result<u64> {
+        let bytes = scratch_size(wanted.max(1));
+        if reserve == 0 {
+            return Ok(bytes);
+        }
+        let room = self.scratch_room().min(self.device.sizes.largest_allocation);
+        let bytes = bytes.min(room).max(least);
+        self.reserve_scratch(bytes).map(|()| bytes)
+    }
+
     /// The most that the cap lets [`scratch`](Self::scratch) give, a multiple of 16.
     pub fn scratch_room(&self) -> u64 {
         let held = self.scratch.passes.as_ref().map_or(0, |memory| memory.bytes);
@@ -245,8 +257,12 @@ impl Passes<'_> {
     /// Gets all that a kernel's launches need. An operation that changes a table or plan in several
     /// passes does this for each before the first, so that a failure leaves nothing half done.
     pub fn prepare<A: Arguments>(&mut self, constants: &[u32]) -> Result<()> {
-        self.room_for_arguments(size_of::<A>())?;
-        self.device.launcher.prepare(A::kernel().variant(constants))
+        self.prepare_variant(A::kernel().variant(constants), size_of::<A>())
+    }
+
+    pub fn prepare_variant(&mut self, variant: Variant, argument_bytes: usize) -> Result<()> {
+        self.room_for_arguments(argument_bytes)?;
+        self.device.launcher.prepare(variant)
     }
 
     /// Runs a kernel over any number of workgroups.

@@ -28,6 +28,8 @@ pub struct Call<'a> {
     waits: bool,
     /// The stream's answer, once it has been asked.
     is_recording: Option<bool>,
+    /// Whether it is only checked and described, so that no tensor is copied to the device.
+    pub is_dry: bool,
     staged: Vec<Allocation>,
     returns: Vec<Return<'a>>,
 }
@@ -39,6 +41,7 @@ impl<'a> Call<'a> {
             arrays: SmallVec::new(),
             waits: false,
             is_recording: None,
+            is_dry: false,
             staged: Vec::new(),
             returns: Vec::new(),
         }

@@ -1,7 +1,9 @@
 //! What forward and backward both know of a call.
 
+use std::ops::Deref;
+
 use hashaccel_core::op::Attend;
-use hashaccel_core::plan::{Bounds, Plan};
+use hashaccel_core::plan::{Bounds, Layout, Plan};
 
 use super::kernels::{Kernels, PANEL, TILE_KEYS};
 use crate::isa::Isa;
@@ -10,8 +12,13 @@ use crate::isa::Isa;
 const WORK_PER_THREAD: f64 = 2e6;
 
 pub struct Call<'a> {
-    pub op: &'a Attend,
+    pub outline: Outline<'a>,
     pub plan: Plan<'a>,
+}
+
+/// What follows from a call's shapes alone.
+pub struct Outline<'a> {
+    pub op: &'a Attend,
     pub kernels: &'a Kernels,
     /// The query heads that have both a KV head and a head of the plan in common.
     pub sharing: usize,
@@ -21,13 +28,13 @@ pub struct Call<'a> {
     pub panels: usize,
 }
 
-impl<'a> Call<'a> {
-    pub fn new(op: &'a Attend, plan: Plan<'a>, isa: Isa) -> Self {
+impl<'a> Outline<'a> {
+    pub fn new(op: &'a Attend, plan: &Layout, isa: Isa) -> Self {
         let group = (op.heads / op.kv_heads) as usize;
-        let sharing = group.min((op.heads / plan.pairs.layout.shape.heads) as usize);
+        let sharing = group.min((op.heads / plan.shape.heads) as usize);
         let (planes, lanes) = (group / sharing, op.queries as usize * sharing);
         let kernels = Kernels::choose(isa, op.q.dtype, lanes);
-        Self { op, plan, kernels, sharing, planes, panels: planes * lanes.div_ceil(PANEL) }
+        Self { op, kernels, sharing, planes, panels: planes * lanes.div_ceil(PANEL) }
     }
 
     /// Whether the panels are so narrow that forward lays features along the vectors instead.
@@ -42,6 +49,36 @@ impl<'a> Call<'a> {
     /// The entry and the KV head of a set.
     pub fn set(&self, set: usize) -> (usize, usize) {
         (set / self.op.kv_heads as usize, set % self.op.kv_heads as usize)
+    }
+
+    /// The tiles that a row of the plan takes if it keeps every key.
+    pub fn key_tiles(&self) -> usize {
+        (self.op.keys as usize).div_ceil(TILE_KEYS)
+    }
+
+    /// The threads that are worth waking for so many times the work of forward, if the plan's rows take
+    /// this many tiles on average.
+    pub fn workers(&self, times: f64, tiles: f64) -> usize {
+        let op = self.op;
+        let keys = tiles * op.keys.min(TILE_KEYS as u64) as f64;
+        // Loads and stores count as some multiplications.
+        let lanes = (op.queries * op.heads + op.kv_heads * 16) as f64 * op.batch as f64;
+        let work = lanes * (keys + 32.0) * (op.head_size + op.value_size + 16) as f64;
+        ((work * times / WORK_PER_THREAD) as usize).max(1)
+    }
+}
+
+impl<'a> Deref for Call<'a> {
+    type Target = Outline<'a>;
+
+    fn deref(&self) -> &Outline<'a> {
+        &self.outline
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn new(op: &'a Attend, plan: Plan<'a>, isa: Isa) -> Self {
+        Self { outline: Outline::new(op, plan.pairs.layout, isa), plan }
     }
 
     pub fn bounds(&self, entry: usize) -> &'a Bounds {
@@ -84,14 +121,8 @@ impl<'a> Call<'a> {
         self.tiles().max().unwrap_or(0)
     }
 
-    /// The threads that are worth waking for so many times the work of forward.
-    pub fn workers(&self, times: f64) -> usize {
-        let (op, rows) = (self.op, self.plan.rows);
-        let tiles: usize = self.tiles().sum();
-        let keys = tiles as f64 / rows.len() as f64 * op.keys.min(TILE_KEYS as u64) as f64;
-        // Loads and stores count as some multiplications.
-        let lanes = (op.queries * op.heads + op.kv_heads * 16) as f64 * op.batch as f64;
-        let work = lanes * (keys + 32.0) * (op.head_size + op.value_size + 16) as f64;
-        ((work * times / WORK_PER_THREAD) as usize).max(1)
+    /// Their mean.
+    pub fn mean_tiles(&self) -> f64 {
+        self.tiles().sum::<usize>() as f64 / self.plan.rows.len() as f64
     }
 }

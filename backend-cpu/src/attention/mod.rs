@@ -60,6 +60,19 @@ pub unsafe fn submit(cpu: &Cpu, op: Op<'_>) -> Result<()> {
                 let threads = alone.as_ref().unwrap_or(&cpu.threads);
                 backward::run((op, &forward), plan, cpu.isa, threads, &cpu.spare)?;
             }
+            Op::AttentionScratch(op) => {
+                let (forward, backward, build) = op.named()?;
+                let layout = match build {
+                    Some(build) => OwnedPlan::layout_of(build.shape)?,
+                    None => (*plan(forward.plan)).layout,
+                };
+                let call = call::Outline::new(&forward, &layout, cpu.isa);
+                let scratch::Needs { wanted, least } = match backward {
+                    Some(backward) => backward::needs(&call, &backward, op.kv_rows, &cpu.threads)?,
+                    None => forward::needs(&call, &cpu.threads),
+                };
+                op.bytes = cpu.spare.provide(wanted, least, op.reserve)?;
+            }
             Op::Merge(op) => merge::run(op, cpu.isa, &cpu.threads),
             other => return Err(other.unsupported()),
         }

@@ -11,16 +11,20 @@ use crate::threads::Threads;
 
 pub struct OwnedPlan {
     /// That of the last build.
-    layout: Layout,
+    pub layout: Layout,
     memory: Memory,
     /// The bytes of `memory`.
     room: u64,
 }
 
 impl OwnedPlan {
-    pub fn new(shape: MaskShape) -> Result<Self> {
+    pub fn layout_of(shape: MaskShape) -> Result<Layout> {
         // With a panel's worth of queries in a tile, no panel lies in two, however many heads it holds.
-        let layout = Layout::new(shape, PANEL as u32, TILE_KEYS as u32)?;
+        Layout::new(shape, PANEL as u32, TILE_KEYS as u32)
+    }
+
+    pub fn new(shape: MaskShape) -> Result<Self> {
+        let layout = Self::layout_of(shape)?;
         let room = layout.room()?;
         Ok(Self { memory: Memory::zeroed(room)?, layout, room })
     }

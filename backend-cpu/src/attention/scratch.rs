@@ -4,8 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use hashaccel_core::Result;
 
 use super::kernels::{Features, Kept, Lanes, PANEL, Strips, TILE_KEYS};
-use crate::memory::Memory;
-use crate::scratch::Spare;
+use crate::scratch::{Lease, Piece, Spare};
 use crate::threads::Threads;
 
 /// What a tile of keys is loaded into. Every row starts on a cache line.
@@ -46,29 +45,37 @@ impl<'a> Scratch<'a> {
     }
 }
 
+/// The most bytes that a call takes without a cap, and the fewest with which it runs.
+pub struct Needs {
+    pub wanted: u64,
+    pub least: u64,
+}
+
 /// Scratch for each thread of a call.
 pub struct Team<'a> {
     spare: &'a Spare,
     threads: &'a Threads,
-    blocks: Vec<Memory>,
+    blocks: Vec<Piece>,
 }
 
-impl Spare {
+impl<'a> Lease<'a> {
     /// At least these bytes for each of so many threads, or for as many as there is scratch for.
-    pub(super) fn team<'a>(
-        &'a self,
+    pub(super) fn team(
+        mut self,
         threads: &'a Threads,
         workers: usize,
         bytes: usize,
     ) -> Result<Team<'a>> {
-        let take = || {
-            let spare = self.blocks.lock().pop().filter(|block| block.len() >= bytes);
-            spare.map_or_else(|| self.memory(bytes as u64), Ok)
+        let spare = self.spare;
+        let own = || {
+            let kept = spare.blocks.lock().pop().filter(|block| block.len() >= bytes);
+            kept.map_or_else(|| spare.memory(bytes as u64), Ok).map(Piece::Own)
         };
+        let mut take = || self.take_reserved(bytes as u64).map_or_else(own, Ok);
         let mut blocks = Vec::with_capacity(workers);
         blocks.push(take()?);
         blocks.extend((1..workers).map_while(|_| take().ok()));
-        Ok(Team { spare: self, threads, blocks })
+        Ok(Team { spare, threads, blocks })
     }
 }
 
@@ -89,6 +96,10 @@ impl Drop for Team<'_> {
     fn drop(&mut self) {
         let mut spare = self.spare.blocks.lock();
         let room = self.threads.count().saturating_sub(spare.len());
-        spare.extend(self.blocks.drain(..).take(room));
+        let own = self.blocks.drain(..).filter_map(|piece| match piece {
+            Piece::Own(memory) => Some(memory),
+            Piece::Reserved { .. } => None,
+        });
+        spare.extend(own.take(room));
     }
 }

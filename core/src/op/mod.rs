@@ -152,6 +152,7 @@ operations! {
     0x210 => AttendBackward,
     0x211 => Merge,
     0x212 => ChoosePath,
+    0x213 => AttentionScratch,
     #[doc(hidden)]
     0x8000_0000 => InspectTable,
     #[doc(hidden)]

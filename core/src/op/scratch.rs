@@ -4,6 +4,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::{Attend, AttendBackward, BuildPlan};
+use crate::{Result, sized};
+
 /// Limits the stream's scratch, frees what is idle if it holds more, and starts its peak afresh.
 ///
 /// An operation that is short of scratch takes a slower path that gives the same bits. If none fits,
@@ -42,4 +45,50 @@ pub struct CountScratch {
     pub taken: u64,
     /// The bytes that it has freed, of those it took before.
     pub returned: u64,
+}
+
+/// Sizes the scratch of an [`Attend`] or an [`AttendBackward`], and can reserve it. It queues nothing.
+///
+/// The size holds whatever the arrays and the plan's tiles contain. The addresses of arrays only show
+/// their alignment, and are never followed. The output has under 2⁵⁶ elements.
+///
+/// What is reserved stays until a cap has no room for it, and may serve any operation. Under a cap,
+/// reserving takes what fits, and fails only if the call would. It also loads the call's kernels.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct AttentionScratch {
+    /// The size of this struct.
+    pub size: u64,
+    /// The host address of the forward operation. It has no outputs and no word for faults.
+    pub forward: u64,
+    /// To ask about backward, the host address of that operation, which names no forward. Otherwise zero.
+    pub backward: u64,
+    /// If forward has no plan, the host address of the [`BuildPlan`] that would make it, which has
+    /// neither a plan nor a word for faults. Otherwise zero.
+    pub build: u64,
+    /// If the keys are packed, the positions of K in all.
+    pub kv_rows: u64,
+    /// 1 to reserve the scratch, or 0 only to size it as without a cap.
+    pub reserve: u64,
+    /// *Out*: its bytes.
+    pub bytes: u64,
+}
+
+impl AttentionScratch {
+    /// The operations that it names.
+    ///
+    /// # Safety
+    /// This operation is being submitted.
+    pub unsafe fn named(&self) -> Result<(Attend, Option<AttendBackward>, Option<BuildPlan>)> {
+        // SAFETY: the addresses are valid for as long as `submit` runs.
+        unsafe {
+            let backward = || sized::read(self.backward as _, "AttentionScratch.backward");
+            let build = || sized::read(self.build as _, "AttentionScratch.build");
+            Ok((
+                sized::read(self.forward as _, "AttentionScratch.forward")?,
+                (self.backward != 0).then(backward).transpose()?,
+                (self.build != 0).then(build).transpose()?,
+            ))
+        }
+    }
 }

@@ -5,9 +5,10 @@ use hashaccel_core::plan::Layout;
 use hashaccel_core::{Address, DType, Result, Tensor};
 use hashaccel_shaders::attention::{Backward, Call, Prepare, RowNotes, TOTAL_TERMS, Target, Total};
 
-use super::job::{Job, Outline, find_scratch};
+use super::job::{Job, Outline, find_scratch, provide_scratch};
 use super::{choose, describe};
 use crate::reach::Reach;
+use crate::sizes::Sizes;
 use crate::stream::{Passes, groups_for};
 
 pub unsafe fn attend_backward(
@@ -17,21 +18,12 @@ pub unsafe fn attend_backward(
     forward: &Attend,
     op: &AttendBackward,
 ) -> Result<()> {
-    let sizes = passes.device.sizes;
-    let mut jobs = Vec::new();
-    for outline in outlines(forward, op).into_iter().filter(|outline| outline.result.is_present()) {
-        jobs.push(Job::new(outline, forward, plan, reach, sizes)?);
-    }
+    let Needs { mut jobs, head_rows, note_bytes, sink_bytes } =
+        Needs::new(passes.device.sizes, plan, reach, forward, op)?;
+    let quads = find_scratch(passes, note_bytes, sink_bytes, &mut jobs)?;
+    let room = quads + note_bytes;
 
-    // Scratch is the notes, and then room for one gradient at a time.
-    let is_packed = forward.flags & Attend::PACKED_QUERIES != 0;
-    let head_rows = if is_packed { reach.q_rows.max(1) } else { forward.batch * forward.queries };
-    let rows = forward.heads.saturating_mul(head_rows).min(MOST_ROWS);
-    let sink_bytes = if op.dsinks.is_present() { total_bytes(forward.heads, head_rows) } else { 0 };
-    let quads = find_scratch(passes, 16 * rows, sink_bytes.min(16 * MOST_ROWS), &mut jobs)?;
-    let room = quads + 16 * rows;
-
-    let entry_step = if is_packed { 0 } else { forward.queries };
+    let entry_step = if forward.flags & Attend::PACKED_QUERIES != 0 { 0 } else { forward.queries };
     let notes = RowNotes { quads, head_step: head_rows, entry_step };
     let plane_groups = groups_for(forward.queries);
     let prepare = Prepare {
@@ -68,6 +60,64 @@ pub unsafe fn attend_backward(
         }
     }
     Ok(())
+}
+
+/// Sizes the scratch of [`attend_backward`], or reserves it and loads the kernels.
+pub fn backward_scratch(
+    passes: &mut Passes<'_>,
+    plan: Layout,
+    reach: Reach,
+    (forward, op): (&Attend, &AttendBackward),
+    reserve: u64,
+) -> Result<u64> {
+    let (call, device) = (describe(plan, forward, op.dout), passes.device.clone());
+    let Needs { jobs, note_bytes, sink_bytes, .. } =
+        Needs::new(device.sizes, plan, reach, forward, op)?;
+    if reserve != 0 {
+        passes.prepare::<Prepare>(&[])?;
+        if op.dsinks.is_present() {
+            passes.prepare::<Total>(&[])?;
+        }
+        let path = choose(&device, &plan, forward, op.dout, |_, _| {});
+        for job in &jobs {
+            job.prepare::<Backward>(passes, |sweep| path.variant(&Call { sweep, ..call }))?;
+        }
+    }
+    provide_scratch(passes, note_bytes, sink_bytes, &jobs, reserve)
+}
+
+/// A call's gradients. Its scratch is the notes, and then room for the sinks' or one job's at a time.
+struct Needs {
+    jobs: Vec<Job>,
+    /// The queries of a head, over all entries.
+    head_rows: u64,
+    note_bytes: u64,
+    sink_bytes: u64,
+}
+
+impl Needs {
+    fn new(
+        sizes: Sizes,
+        plan: Layout,
+        reach: Reach,
+        forward: &Attend,
+        op: &AttendBackward,
+    ) -> Result<Self> {
+        let wanted =
+            outlines(forward, op).into_iter().filter(|outline| outline.result.is_present());
+        let jobs = wanted.map(|outline| Job::new(outline, forward, plan, reach, sizes));
+        let is_packed = forward.flags & Attend::PACKED_QUERIES != 0;
+        let head_rows =
+            if is_packed { reach.q_rows.max(1) } else { forward.batch * forward.queries };
+        let sink_bytes =
+            if op.dsinks.is_present() { total_bytes(forward.heads, head_rows) } else { 0 };
+        Ok(Self {
+            jobs: jobs.collect::<Result<_>>()?,
+            head_rows,
+            note_bytes: 16 * forward.heads.saturating_mul(head_rows).min(MOST_ROWS),
+            sink_bytes: sink_bytes.min(16 * MOST_ROWS),
+        })
+    }
 }
 
 /// No device has scratch for this many queries, and sums of their bytes do not overflow.

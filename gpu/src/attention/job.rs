@@ -137,16 +137,44 @@ impl Job {
         Ok(job)
     }
 
-    /// The bytes of a grid's regrouping, sums, parts and flags.
+    /// The bytes of one tile's regrouping, sums, parts and flags.
     fn sections(&self) -> [u64; 4] {
         let Sweep { splits, rows, quads, .. } = self.finish.sweep;
         let regrouping = if self.regroups { REGROUPING_BYTES } else { 0 };
-        [regrouping, splits * 16 * rows * quads, splits * 8 * rows, splits * 4]
-            .map(|bytes| self.grid_tiles * u64::from(bytes))
+        [regrouping, splits * 16 * rows * quads, splits * 8 * rows, splits * 4].map(u64::from)
+    }
+
+    /// The scratch of a grid of one tile.
+    fn least_bytes(&self) -> u64 {
+        self.sections().iter().sum()
     }
 
     fn scratch_bytes(&self) -> u64 {
-        self.sections().iter().sum()
+        self.grid_tiles * self.least_bytes()
+    }
+
+    /// The sweep of each slice of the result's features.
+    fn slices(&self) -> impl Iterator<Item = Sweep> {
+        let Finish { sweep, features, .. } = self.finish;
+        let features = if self.target == Target::Dbias { 4 * sweep.quads } else { features };
+        (0..features).step_by(MOST_FEATURES as usize).map(move |first_feature| {
+            let quads = (features - first_feature).min(MOST_FEATURES).div_ceil(4);
+            Sweep { first_feature, quads, ..sweep }
+        })
+    }
+
+    /// Loads the kernels that [`run`](Self::run) launches.
+    pub fn prepare<A: Arguments>(
+        &self,
+        passes: &mut Passes<'_>,
+        variant: impl Fn(Sweep) -> Variant,
+    ) -> Result<()> {
+        if self.regroups {
+            passes.prepare::<Regroup>(&[])?;
+        }
+        self.slices()
+            .try_for_each(|sweep| passes.prepare_variant(variant(sweep), size_of::<A>()))?;
+        passes.prepare::<Finish>(&[])
     }
 
     /// The most steps of any of these tiles.
@@ -186,16 +214,14 @@ impl Job {
     ) -> Result<()> {
         let (mut finish, mut next) = (self.finish, scratch);
         let [regrouping, sums, parts, flags] = self.sections().map(|bytes| {
+            let bytes = self.grid_tiles * bytes;
             next += bytes;
             if bytes == 0 { 0 } else { next - bytes }
         });
-        let mut sweep = Sweep { regrouping, sums, parts, flags, ..finish.sweep };
-        let features = if self.target == Target::Dbias { 4 * sweep.quads } else { finish.features };
-        let rows = sweep.rows / finish.summed_rows;
+        let rows = finish.sweep.rows / finish.summed_rows;
 
-        for first_feature in (0..features).step_by(MOST_FEATURES as usize) {
-            sweep.first_feature = first_feature;
-            sweep.quads = (features - first_feature).min(MOST_FEATURES).div_ceil(4);
+        for slice in self.slices() {
+            let mut sweep = Sweep { regrouping, sums, parts, flags, ..slice };
             finish.work_groups = (rows * finish.ways).div_ceil(TEAMS) * sweep.quads.div_ceil(LANES);
             for first in (0..self.tiles).step_by(self.grid_tiles as usize) {
                 let tiles = self.grid_tiles.min(self.tiles - first);
@@ -245,6 +271,18 @@ pub fn find_scratch(
             (scratch, _) => return scratch,
         }
     }
+}
+
+/// Sizes or reserves what [`find_scratch`] takes.
+pub fn provide_scratch(
+    passes: &mut Passes<'_>,
+    fixed: u64,
+    least_room: u64,
+    jobs: &[Job],
+    reserve: u64,
+) -> Result<u64> {
+    let with = |bytes: fn(&Job) -> u64| fixed + jobs.iter().map(bytes).fold(least_room, u64::max);
+    passes.provide(with(Job::scratch_bytes), with(Job::least_bytes), reserve)
 }
 
 /// The kernels' constant `QUADS`, for rows of this many.

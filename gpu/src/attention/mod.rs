@@ -8,7 +8,7 @@ mod job;
 mod own;
 mod path;
 
-pub use backward::attend_backward;
+pub use backward::{attend_backward, backward_scratch};
 use hashaccel_core::op::{self, Attend};
 use hashaccel_core::plan::Layout;
 use hashaccel_core::{Result, Tensor};
@@ -17,7 +17,7 @@ use hashaccel_shaders::plan::TILE;
 pub use own::{Matrices, OwnForward};
 pub use path::{Wish, explain, other_paths};
 
-use self::job::{Job, Outline, find_scratch};
+use self::job::{Job, Outline, find_scratch, provide_scratch};
 use self::path::{Path, choose};
 use crate::reach::Reach;
 use crate::stream::Passes;
@@ -36,18 +36,45 @@ pub unsafe fn attend(
         // SAFETY: the caller's promise, and that scratch.
         return unsafe { own.attend(passes.handle, scratch, &call, op) };
     }
-    let outline = Outline {
-        tile_heads: heads_in_a_tile(&plan, op),
-        stats: op.stats,
-        lse: op.lse,
-        sinks: op.sinks,
-        ..Outline::by_query(Target::Out, op.out, op, op.value_size)
-    };
-    let mut job = Job::new(outline, op, plan, reach, passes.device.sizes)?;
+    let mut job = Job::new(outline(&plan, op), op, plan, reach, device.sizes)?;
     let scratch = find_scratch(passes, 0, 0, std::slice::from_mut(&mut job))?;
     let variant = |sweep| path.variant(&Call { sweep, ..call });
     // SAFETY: the caller's promise, and that scratch.
     unsafe { job.run(passes, scratch, variant, |sweep| Forward { call: Call { sweep, ..call } }) }
+}
+
+/// Sizes the scratch of [`attend`], or reserves it and loads the kernels.
+pub fn forward_scratch(
+    passes: &mut Passes<'_>,
+    plan: Layout,
+    reach: Reach,
+    op: &Attend,
+    reserve: u64,
+) -> Result<u64> {
+    let (call, device) = (describe(plan, op, Tensor::ABSENT), passes.device.clone());
+    let path = choose(&device, &plan, op, Tensor::ABSENT, |_, _| {});
+    if let Path::Own(own) = path {
+        if reserve != 0 {
+            device.launcher.prepare(own.variant(op))?;
+        }
+        let bytes = own.scratch_bytes(&plan, op);
+        return passes.provide(bytes, bytes, reserve);
+    }
+    let job = Job::new(outline(&plan, op), op, plan, reach, device.sizes)?;
+    if reserve != 0 {
+        job.prepare::<Forward>(passes, |sweep| path.variant(&Call { sweep, ..call }))?;
+    }
+    provide_scratch(passes, 0, 0, &[job], reserve)
+}
+
+fn outline(plan: &Layout, op: &Attend) -> Outline {
+    Outline {
+        tile_heads: heads_in_a_tile(plan, op),
+        stats: op.stats,
+        lse: op.lse,
+        sinks: op.sinks,
+        ..Outline::by_query(Target::Out, op.out, op, op.value_size)
+    }
 }
 
 pub unsafe fn merge(passes: &mut Passes<'_>, op: &op::Merge) -> Result<()> {

@@ -3,6 +3,7 @@
 use hashaccel_core::op::Attend;
 use hashaccel_core::plan::Layout;
 use hashaccel_core::{Address, Handle, Result};
+use hashaccel_shaders::Variant;
 use hashaccel_shaders::attention::Call;
 
 /// The units on which a device runs the kernels of [`matrices`](hashaccel_shaders::matrices).
@@ -37,6 +38,9 @@ pub trait OwnForward {
     fn scratch_bytes(&self, _plan: &Layout, _op: &Attend) -> u64 {
         0
     }
+
+    /// The kernel of a call that it did not refuse.
+    fn variant(&self, op: &Attend) -> Variant;
 
     /// Queues all of a call that it did not refuse. `call` has the plan, and no sweep.
     ///

@@ -44,6 +44,16 @@ impl Plan {
         })
     }
 
+    /// The layout, with no addresses, and the reach of the plan that `op` would build.
+    pub fn outline_of(op: &BuildPlan) -> Result<(Layout, Reach)> {
+        Ok((Layout::new(op.shape, TILE, TILE)?, Reach::new(&op.mask, &op.shape)))
+    }
+
+    /// Its own.
+    pub fn outline(&self) -> (Layout, Reach) {
+        (self.layout, self.reach)
+    }
+
     /// The plan as kernels take it, for reading on this stream.
     pub fn view(&mut self, passes: &Passes<'_>) -> Result<Layout> {
         self.users.before_read(passes)?;

@@ -5,6 +5,7 @@ use hashaccel_core::{DType, Result, Tensor as Resolved, ensure, error};
 
 use super::merge::clear;
 use super::outputs::Fresh;
+use super::scores::Scores;
 use super::strided::Usage;
 use super::{
     AttendedView, Attention, Float, RawAttended, RawAttention, RawTensor, Tensor, TensorMut,
@@ -17,7 +18,7 @@ use crate::{Place, Stream};
 /// Each is of the queries' type or `f32`, has the shape of its input, and is overwritten.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Gradients<'a>(RawGradients<'a>);
+pub struct Gradients<'a>(pub(super) RawGradients<'a>);
 
 /// The fields of [`Gradients`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,6 +31,9 @@ pub struct RawGradients<'a> {
     pub dsinks: Option<RawTensor<'a>>,
     pub deterministic: bool,
 }
+
+/// A gradient on the device, and its shape.
+type Shaped = (Resolved, [u64; 4]);
 
 impl<'a> Gradients<'a> {
     /// No gradient.
@@ -141,7 +145,37 @@ impl RawAttention<'_> {
         let mut forward = self.add_to(&mut call, &scores)?;
         [forward.out, forward.stats] =
             attended.add_to(&mut call, ["out", "stats"], shape, types)?;
-        let dout = dout.add_exactly(&mut call, "dout", &shape, types, Usage::Read)?;
+        let (mut backward, wanted) = self.add_gradients(&mut call, &scores, dout, gradients)?;
+
+        self.add_masking(&mut call, &scores, &forward)?.run(call, false, |plan, _| {
+            if wanted.is_empty() || scores.is_empty() || scores.keys == 0 {
+                // SAFETY: each gradient was checked against its shape, and may be written.
+                let clear = |&(gradient, shape): &_| unsafe { clear(stream, gradient, shape) };
+                wanted.iter().try_for_each(clear)?;
+                // If the output is a merge, sinks have a gradient even with no keys beside them.
+                if gradients.dsinks.is_none() || scores.is_empty() {
+                    return Ok(());
+                }
+                [backward.dq, backward.dk, backward.dv, backward.dbias] = [Resolved::ABSENT; 4];
+            }
+            let forward = Attend { plan, ..forward };
+            let backward = AttendBackward { forward: &raw const forward as u64, ..backward };
+            // SAFETY: the tensors and the plan were checked against the sizes.
+            unsafe { stream.submit(backward) }.map(drop)
+        })
+    }
+
+    /// Checks `dout` and the gradients, and adds them to a call. It gives the operation, with no forward,
+    /// and each gradient that is wanted with its shape.
+    pub(super) fn add_gradients<'a>(
+        &self,
+        call: &mut Call<'a>,
+        scores: &Scores,
+        dout: RawTensor<'a>,
+        gradients: RawGradients<'a>,
+    ) -> Result<(AttendBackward, Vec<Shaped>)> {
+        let (shape, types) = (self.out_shape(), self.own_or_f32());
+        let dout = dout.add_exactly(call, "dout", &shape, types, Usage::Read)?;
 
         let RawGradients { dq, dk, dv, dbias, dsinks, deterministic } = gradients;
         ensure!(
@@ -163,11 +197,11 @@ impl RawAttention<'_> {
         let mut add = |name, gradient: Option<_>, shape: &[u64], types: &[DType], rows| {
             let Some(gradient) = gradient else { return Ok(Resolved::ABSENT) };
             let usage = Usage::of_output(rows);
-            let added = RawTensor::add_exactly(&gradient, &mut call, name, shape, types, usage)?;
+            let added = RawTensor::add_exactly(&gradient, call, name, shape, types, usage)?;
             wanted.push((added, std::array::from_fn(|axis| *shape.get(axis).unwrap_or(&1))));
             Result::Ok(added)
         };
-        let mut backward = AttendBackward {
+        let backward = AttendBackward {
             flags: if deterministic { AttendBackward::DETERMINISTIC } else { 0 },
             dout,
             dq: add("dq", dq, &self.q.shape, types, scores.q_rows)?,
@@ -180,23 +214,7 @@ impl RawAttention<'_> {
             dbias_queries: bias_shape[2],
             ..Default::default()
         };
-
-        self.add_masking(&mut call, &scores, &forward)?.run(call, false, |plan, _| {
-            if wanted.is_empty() || scores.is_empty() || scores.keys == 0 {
-                // SAFETY: each gradient was checked against its shape, and may be written.
-                let clear = |&(gradient, shape): &_| unsafe { clear(stream, gradient, shape) };
-                wanted.iter().try_for_each(clear)?;
-                // If the output is a merge, sinks have a gradient even with no keys beside them.
-                if dsinks.is_none() || scores.is_empty() {
-                    return Ok(());
-                }
-                [backward.dq, backward.dk, backward.dv, backward.dbias] = [Resolved::ABSENT; 4];
-            }
-            let forward = Attend { plan, ..forward };
-            let backward = AttendBackward { forward: &raw const forward as u64, ..backward };
-            // SAFETY: the tensors and the plan were checked against the sizes.
-            unsafe { stream.submit(backward) }.map(drop)
-        })
+        Ok((backward, wanted))
     }
 
     pub(super) fn check_is_unpaged(&self) -> Result<()> {

@@ -13,6 +13,7 @@ mod parts;
 mod path;
 mod plan;
 mod scores;
+mod scratch;
 mod sequences;
 mod strided;
 mod tensor;

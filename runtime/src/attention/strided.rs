@@ -5,6 +5,9 @@ use hashaccel_core::{DType, Result, Tensor, ensure, error};
 use crate::array::{RawArray, zeroed_vec};
 use crate::call::{Access, Call};
 
+/// Stands for a copy on the device that a dry call does not make, and is aligned as that would be.
+const NOWHERE: u64 = 64;
+
 /// What a call does with a tensor.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Usage {
@@ -172,9 +175,17 @@ impl<'a> RawTensor<'a> {
         }
         // Elements that overlap, as in a sliding window, can be more than can be counted.
         let packed_bytes = elements(shape).and_then(|count| count.checked_mul(size));
-        let Some(bytes) =
-            packed_bytes.filter(|&bytes| bytes < span.bytes && call.must_stage(&span))
-        else {
+        let packed_bytes =
+            packed_bytes.filter(|&bytes| bytes < span.bytes && call.must_stage(&span));
+        let packed = packed_strides(shape);
+        let strides = std::array::from_fn(|axis| if shape[axis] == 1 { 0 } else { packed[axis] });
+        let at = move |address: u64| Tensor { address, strides, ..tensor };
+        if call.is_dry && span.bytes > 0 && call.must_stage(&span) {
+            call.admit(name, span, access, size)?;
+            let whole = Tensor { address: NOWHERE + (tensor.address - span.address), ..tensor };
+            return Ok(packed_bytes.map_or(whole, |_| at(NOWHERE)));
+        }
+        let Some(bytes) = packed_bytes else {
             let first = call.array(name, span, access, size)?;
             if usage == Usage::Update && span.bytes > 0 && call.must_stage(&span) {
                 // SAFETY: the array is borrowed, and `first` is the call's own copy of it.
@@ -187,9 +198,6 @@ impl<'a> RawTensor<'a> {
         // The host tensor has gaps. They are not the call's to read or write, and may be huge.
         call.admit(name, span, access, size)?;
         let mut copy = zeroed_vec::<u8>(bytes as usize)?;
-        let packed = packed_strides(shape);
-        let strides = std::array::from_fn(|axis| if shape[axis] == 1 { 0 } else { packed[axis] });
-        let at = move |address: u64| Tensor { address, strides, ..tensor };
         let host = copy.as_mut_ptr();
         if usage != Usage::Write {
             // SAFETY: `locate` checked the host's elements, and `copy` holds them packed.

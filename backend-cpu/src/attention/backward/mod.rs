@@ -10,17 +10,18 @@ mod turns;
 
 use hashaccel_core::op::{Attend, AttendBackward};
 use hashaccel_core::plan::Plan;
-use hashaccel_core::{DType, Result};
+use hashaccel_core::{DType, Result, Tensor};
 
 use self::sum::Sum;
 use self::sweep::Sweep;
 use self::turns::Turns;
-use super::call::Call;
+use super::call::{Call, Outline};
 use super::kernels::{Features, Kernels, Strip};
 use super::output::statistics;
 use super::panel::Panel;
+use super::scratch::Needs;
 use crate::isa::Isa;
-use crate::scratch::Spare;
+use crate::scratch::{Lease, Spare};
 use crate::threads::Threads;
 
 /// The bytes of panels in a job. The more there are, the less often it adds to dK and dV.
@@ -53,28 +54,26 @@ pub unsafe fn run(
     spare: &Spare,
 ) -> Result<()> {
     let kernels = Kernels::choose(isa, DType::F32, 0);
-    let call = &Call { kernels, ..Call::new(forward, plan, isa) };
-    let Attend { batch, kv_heads, keys, head_size, value_size, .. } = *forward;
-    let packed = forward.flags & Attend::PACKED_KEYS != 0;
-    let of_keys = |given, size| Sum::new(call, given, [batch, kv_heads, keys, size], packed, spare);
-    let bias_shape = [op.dbias_batch, op.dbias_heads, op.dbias_queries, keys];
-    let backward = Backward {
-        call,
-        op,
-        of_keys: [of_keys(&op.dk, head_size)?, of_keys(&op.dv, value_size)?],
-        of_bias: Sum::new(call, &op.dbias, bias_shape, false, spare)?,
+    let call = &Call {
+        outline: Outline { kernels, ..Outline::new(forward, plan.pairs.layout, isa) },
+        plan,
     };
+    let (packed, mut lease) = (forward.flags & Attend::PACKED_KEYS != 0, spare.lease());
+    let [dk, dv, dbias] = summed(op, forward, [forward.batch, forward.keys]);
+    let mut sum = |(given, shape), packed| Sum::new(call, given, shape, packed, &mut lease);
+    let of_keys = [sum(dk, packed)?, sum(dv, packed)?];
+    let backward = Backward { call, op, of_keys, of_bias: sum(dbias, false)? };
     let sums = backward.of_keys.iter().chain([&backward.of_bias]).flatten();
 
-    let jobs = Jobs::new(&backward, call.workers(WORK).min(threads.count()));
+    let jobs = Jobs::new(call, op, call.mean_tiles(), threads);
     let turns = Turns::new(jobs.count());
-    let mut team = spare.team(threads, jobs.workers, sweep::bytes(call, jobs.panels))?;
+    let mut team = lease.team(threads, jobs.workers, sweep::bytes(call, jobs.panels))?;
     // SAFETY: the caller's promise. Each panel is in one job, and no job runs outside `team.run`.
     unsafe {
         sums.clone().for_each(|sum| sum.start(threads));
         team.run(|mut scratch| {
             while let Some(turn) = turns.take(|job| jobs.chain(job)) {
-                Sweep::run(&backward, jobs.panels(turn.job), &turn, scratch.borrow());
+                Sweep::run(&backward, jobs.panels(call, turn.job), &turn, scratch.borrow());
             }
         });
         sums.for_each(|sum| sum.finish(threads));
@@ -83,6 +82,37 @@ pub unsafe fn run(
         }
     }
     Ok(())
+}
+
+/// The scratch of any call with this outline. Packed keys lie within `kv_rows`.
+pub fn needs(
+    call: &Outline<'_>,
+    op: &AttendBackward,
+    kv_rows: u64,
+    threads: &Threads,
+) -> Result<Needs> {
+    let (forward, mut copies) = (call.op, 0);
+    let packed = forward.flags & Attend::PACKED_KEYS != 0;
+    let rows = if packed { [1, kv_rows] } else { [forward.batch, forward.keys] };
+    for (given, shape) in summed(op, forward, rows) {
+        copies += Sum::bytes(given, shape)?;
+    }
+    let jobs = Jobs::new(call, op, call.key_tiles() as f64, threads);
+    let each = Lease::padded(sweep::bytes(call, jobs.panels) as u64);
+    Ok(Needs { wanted: copies + jobs.workers as u64 * each, least: copies + each })
+}
+
+/// dK, dV and dBias, each with its shape. The first two have these entries and keys.
+fn summed<'a>(
+    op: &'a AttendBackward,
+    forward: &Attend,
+    [batch, keys]: [u64; 2],
+) -> [(&'a Tensor, [u64; 4]); 3] {
+    [
+        (&op.dk, [batch, forward.kv_heads, keys, forward.head_size]),
+        (&op.dv, [batch, forward.kv_heads, keys, forward.value_size]),
+        (&op.dbias, [op.dbias_batch, op.dbias_heads, op.dbias_queries, forward.keys]),
+    ]
 }
 
 impl Backward<'_> {
@@ -119,7 +149,7 @@ impl Backward<'_> {
 /// The jobs, in order. Those of a set start from its last panels, which under a causal mask are the
 /// longest. A few sets take turns, so that jobs that run at once seldom have to wait for each other.
 struct Jobs<'a> {
-    call: &'a Call<'a>,
+    call: &'a Outline<'a>,
     workers: usize,
     /// The panels of a job.
     panels: usize,
@@ -132,12 +162,11 @@ struct Jobs<'a> {
 }
 
 impl<'a> Jobs<'a> {
-    fn new(backward: &Backward<'a>, workers: usize) -> Self {
-        let (call, op) = (backward.call, backward.op);
+    fn new(call: &'a Outline<'a>, op: &AttendBackward, mean_tiles: f64, threads: &Threads) -> Self {
         let most = (PANEL_BYTES / sweep::cached_per_panel(call)).min(MOST_PANELS);
         let panels = most.min(call.sets() * call.panels / ENOUGH_JOBS).clamp(1, call.panels);
         let each = call.panels.div_ceil(panels);
-        let workers = workers.min(call.sets() * each);
+        let workers = call.workers(WORK, mean_tiles).min(threads.count()).min(call.sets() * each);
         let shared = [(op.dbias_batch, call.op.batch), (op.dbias_heads, call.op.kv_heads)]
             .map(|(own, all)| op.dbias.is_present() && own < all);
         // Where sets share a sum, their order must not depend on the threads.
@@ -162,8 +191,12 @@ impl<'a> Jobs<'a> {
         own(entry, self.shared[0]) * self.call.op.kv_heads as usize + own(kv_head, self.shared[1])
     }
 
-    fn panels(&self, job: usize) -> impl Iterator<Item = Panel> + Clone + use<'a> {
-        let (call, ((entry, kv_head), place)) = (self.call, self.find(job));
+    fn panels<'b>(
+        &self,
+        call: &'b Call<'b>,
+        job: usize,
+    ) -> impl Iterator<Item = Panel> + Clone + use<'b> {
+        let ((entry, kv_head), place) = self.find(job);
         let first = (self.each - 1 - place) * self.panels;
         let panels = first..call.panels.min(first + self.panels);
         panels.map(move |index| Panel::new(call, entry, kv_head, index))

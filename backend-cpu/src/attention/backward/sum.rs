@@ -6,8 +6,7 @@ use crate::attention::call::Call;
 use crate::attention::kernels::Strip;
 use crate::attention::share::share_rows;
 use crate::attention::vector::MOST_LANES;
-use crate::memory::Memory;
-use crate::scratch::Spare;
+use crate::scratch::{Lease, Piece};
 use crate::threads::Threads;
 
 /// A gradient as rows of `f32`: the caller's own tensor if it is that, and otherwise a copy.
@@ -16,7 +15,7 @@ pub struct Sum<'a> {
     given: &'a Tensor,
     /// Its stride is zero along an axis of size one, so it broadcasts as the gradient does.
     pub sums: Tensor,
-    copy: Option<Memory>,
+    copy: Option<Piece>,
     shape: [usize; 4],
     /// Whether its rows are packed keys.
     packed: bool,
@@ -29,7 +28,7 @@ impl<'a> Sum<'a> {
         given: &'a Tensor,
         shape: [u64; 4],
         packed: bool,
-        spare: &Spare,
+        lease: &mut Lease<'_>,
     ) -> Result<Option<Self>> {
         if !given.is_present() {
             return Ok(None);
@@ -37,16 +36,11 @@ impl<'a> Sum<'a> {
         let [batch, heads, length, size] = shape;
         let shape = shape.map(|size| size as usize);
         let mut sum = Self { call, given, sums: *given, copy: None, shape, packed };
-        if given.dtype != DType::F32 || (given.strides[3] != 1 && size != 1) {
+        if Self::is_copied(given, size) {
             let ends = call.plan.pairs.bounds.iter().map(|it| it.kv_start as u64 + it.keys as u64);
             let (batch, length) =
                 if packed { (1, ends.max().unwrap_or(0)) } else { (batch, length) };
-            // The last row is read in whole vectors.
-            let bytes = [batch, heads, length, size].into_iter().try_fold(4, u64::checked_mul);
-            let bytes = bytes.and_then(|bytes| bytes.checked_add(4 * MOST_LANES as u64));
-            let bytes =
-                bytes.ok_or_else(|| error!(OutOfMemory, "a gradient is too large for f32"))?;
-            let copy = spare.memory(bytes)?;
+            let copy = lease.take(Self::bytes(given, [batch, heads, length, size])?)?;
             let strides = [(batch, heads * length * size), (heads, length * size), (length, size)];
             let [entry, head, row] =
                 strides.map(|(count, step)| if count == 1 { 0 } else { step as i64 });
@@ -56,6 +50,23 @@ impl<'a> Sum<'a> {
             sum.copy = Some(copy);
         }
         Ok(Some(sum))
+    }
+
+    fn is_copied(given: &Tensor, features: u64) -> bool {
+        given.is_present()
+            && (given.dtype != DType::F32 || (given.strides[3] != 1 && features != 1))
+    }
+
+    /// The scratch for a gradient whose rows lie in this shape.
+    pub fn bytes(given: &Tensor, shape: [u64; 4]) -> Result<u64> {
+        if !Self::is_copied(given, shape[3]) {
+            return Ok(0);
+        }
+        let bytes =
+            shape.into_iter().try_fold(4, u64::checked_mul).filter(|&bytes| bytes < 1 << 60);
+        let bytes = bytes.ok_or_else(|| error!(OutOfMemory, "a gradient is too large for f32"))?;
+        // The last row is read in whole vectors.
+        Ok(Lease::padded(bytes + 4 * MOST_LANES as u64))
     }
 
     /// Where a row's sums start.
@@ -81,7 +92,7 @@ impl<'a> Sum<'a> {
     /// # Safety
     /// The gradient lies in host memory, and no job is running.
     pub unsafe fn start(&self, threads: &Threads) {
-        if self.copy.is_none() {
+        if !matches!(self.copy, Some(Piece::Own(_))) {
             // SAFETY: the caller's promise.
             self.each_row(threads, |index| unsafe {
                 (self.row(index) as *mut f32).write_bytes(0, self.shape[3])

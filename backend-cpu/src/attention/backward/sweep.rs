@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Backward;
 use super::sum::Sum;
 use super::turns::Turn;
-use crate::attention::call::Call;
+use crate::attention::call::{Call, Outline};
 use crate::attention::kernels::{
     BLOCK, Features, Gradients, Known, Lanes, PANEL, Product, Strip, TILE_KEYS, clear,
 };
@@ -33,25 +33,25 @@ struct Results {
 }
 
 /// The head size and V's.
-fn sizes(call: &Call<'_>) -> [usize; 2] {
+fn sizes(call: &Outline<'_>) -> [usize; 2] {
     [call.op.head_size as usize, call.op.value_size as usize]
 }
 
 /// The rows of [`Lanes`] for a panel's Q, its dOut and its dQ, where its output lies at first.
-fn rows_of(call: &Call<'_>) -> [usize; 3] {
+fn rows_of(call: &Outline<'_>) -> [usize; 3] {
     let [head, value] = sizes(call).map(|size| size.next_multiple_of(MOST_LANES));
     [head, value, head.max(value)]
 }
 
 /// The bytes of scratch for a sweep of so many panels.
-pub fn bytes(call: &Call<'_>, panels: usize) -> usize {
+pub fn bytes(call: &Outline<'_>, panels: usize) -> usize {
     let columns = rows_of(call).iter().sum::<usize>() * size_of::<Lanes>();
     let panel = columns + size_of::<[[Features; PANEL]; 2]>() + size_of::<Known>();
     size_of::<Buffers>() + size_of::<Results>() + panels * panel
 }
 
 /// The bytes of a panel's scratch that each tile uses.
-pub fn cached_per_panel(call: &Call<'_>) -> usize {
+pub fn cached_per_panel(call: &Outline<'_>) -> usize {
     let [head, value, _] = rows_of(call);
     (3 * head + 2 * value) * size_of::<Lanes>()
 }

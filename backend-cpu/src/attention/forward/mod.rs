@@ -17,12 +17,13 @@ use self::narrow::Narrow;
 use self::parts::Parts;
 use self::sweep::Running;
 use self::wide::Wide;
-use super::call::Call;
+use super::call::{Call, Outline};
 use super::output::{Outcome, Output};
 use super::panel::Panel;
+use super::scratch::Needs;
 use super::share::share_rows;
 use super::walk::MOST_PANELS;
-use crate::scratch::Spare;
+use crate::scratch::{Lease, Spare};
 use crate::threads::Threads;
 
 /// A call with fewer panels than this splits its keys into parts, to have about this many jobs.
@@ -40,26 +41,17 @@ const PANEL_BYTES: usize = 24 << 20;
 /// # Safety
 /// The operation keeps its rules, and its tensors lie in host memory.
 pub unsafe fn run(call: &Call<'_>, threads: &Threads, spare: &Spare) -> Result<()> {
-    let (op, panels) = (call.op, call.sets() * call.panels);
-    let count = match ENOUGH_JOBS / panels {
-        0 | 1 => 1,
-        wanted => wanted.min(call.most_tiles() / TILES_PER_PART).max(1),
-    };
-    let (jobs, few) = (panels * count, call.has_few_lanes());
-    let panel_bytes = if few { Narrow::bytes(call) } else { Wide::bytes(call) };
-    let workers = call.workers(1.0).min(threads.count()).min(jobs);
-    let parts = (count > 1).then(|| Parts::new(op, count, spare)).transpose()?;
-    let bytes = PANEL_BYTES_PER_THREAD.min(PANEL_BYTES / workers);
-    let each = |panels: usize| sweep::BYTES + panels * panel_bytes;
+    let (op, few, mut lease) = (call.op, call.has_few_lanes(), spare.lease());
+    let cuts = Cuts::new(call, || call.most_tiles());
+    let Cuts { count, jobs, .. } = cuts;
+    let workers = cuts.workers(call.mean_tiles(), threads);
+    let parts = (count > 1).then(|| Parts::new(op, count, &mut lease)).transpose()?;
     // Under a cap on scratch, threads sweep fewer panels together before there are fewer threads.
-    let fits = |&panels: &usize| {
-        spare.allows(parts.as_ref().map_or(0, Parts::bytes) + workers * each(panels))
-    };
-    let most =
-        (2..=(bytes / panel_bytes).min(MOST_PANELS).min(call.panels)).rfind(fits).unwrap_or(1);
+    let fits = |&panels: &usize| lease.allows(cuts.bytes(workers, panels) as usize);
+    let most = (2..=cuts.most_panels(workers)).rfind(fits).unwrap_or(1);
     let queue = Queue { left: AtomicUsize::new(jobs), panels: call.panels, most, workers };
 
-    spare.team(threads, workers, each(most))?.run(|mut scratch| {
+    lease.team(threads, workers, cuts.thread_bytes(most))?.run(|mut scratch| {
         while let Some((set, panels)) = queue.take() {
             let (part, (entry, kv_head)) = (set % count, call.set(set / count));
             let panels = panels.map(|index| Panel::new(call, entry, kv_head, index));
@@ -88,6 +80,57 @@ pub unsafe fn run(call: &Call<'_>, threads: &Threads, spare: &Spare) -> Result<(
         });
     }
     Ok(())
+}
+
+/// The scratch of any call with this outline.
+pub fn needs(call: &Outline<'_>, threads: &Threads) -> Needs {
+    let cuts = Cuts::new(call, || call.key_tiles());
+    // A sparser plan wakes fewer threads, which may each sweep more panels.
+    let workers = 1..=cuts.workers(call.key_tiles() as f64, threads);
+    let wanted = workers.map(|workers| cuts.bytes(workers, cuts.most_panels(workers)));
+    Needs { wanted: wanted.fold(0, u64::max), least: cuts.bytes(1, 1) }
+}
+
+/// A call's jobs, and their scratch.
+struct Cuts<'a> {
+    call: &'a Outline<'a>,
+    /// The parts of the keys.
+    count: usize,
+    jobs: usize,
+    panel_bytes: usize,
+}
+
+impl<'a> Cuts<'a> {
+    /// `most_tiles` gives those of the plan's longest row.
+    fn new(call: &'a Outline<'a>, most_tiles: impl FnOnce() -> usize) -> Self {
+        let panels = call.sets() * call.panels;
+        let count = match ENOUGH_JOBS / panels {
+            0 | 1 => 1,
+            wanted => wanted.min(most_tiles() / TILES_PER_PART).max(1),
+        };
+        let panel_bytes =
+            if call.has_few_lanes() { Narrow::bytes(call) } else { Wide::bytes(call) };
+        Self { call, count, jobs: panels * count, panel_bytes }
+    }
+
+    fn workers(&self, mean_tiles: f64, threads: &Threads) -> usize {
+        self.call.workers(1.0, mean_tiles).min(threads.count()).min(self.jobs)
+    }
+
+    /// The panels that each of so many threads sweeps together, given the scratch.
+    fn most_panels(&self, workers: usize) -> usize {
+        let bytes = PANEL_BYTES_PER_THREAD.min(PANEL_BYTES / workers);
+        (bytes / self.panel_bytes).clamp(1, MOST_PANELS.min(self.call.panels))
+    }
+
+    fn thread_bytes(&self, panels: usize) -> usize {
+        sweep::BYTES + panels * self.panel_bytes
+    }
+
+    fn bytes(&self, workers: usize, panels: usize) -> u64 {
+        let each = Lease::padded(self.thread_bytes(panels) as u64);
+        Parts::bytes(self.call.op, self.count) + workers as u64 * each
+    }
 }
 
 /// Writes a row of the outputs.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use hashaccel_core::{Address, DType};
 
 use super::sweep::Running;
-use crate::attention::call::Call;
+use crate::attention::call::{Call, Outline};
 use crate::attention::kernels::{
     BLOCK, Features, GROUP, Lanes, Rows, Statistics, TILE_KEYS, Weighing, clear,
 };
@@ -27,7 +27,7 @@ pub struct Narrow<'a> {
 }
 
 impl<'a> Running<'a> for Narrow<'a> {
-    fn bytes(_: &Call<'_>) -> usize {
+    fn bytes(_: &Outline<'_>) -> usize {
         size_of::<Statistics>() + 3 * LANES * size_of::<Features>()
     }
 

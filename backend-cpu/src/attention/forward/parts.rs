@@ -5,24 +5,24 @@ use hashaccel_core::op::Attend;
 
 use crate::attention::kernels::Features;
 use crate::attention::output::Outcome;
-use crate::memory::Memory;
-use crate::scratch::Spare;
+use crate::scratch::{Lease, Piece};
 
 /// For each row of the output and each part: `largest`, `total`, then the sums.
 pub struct Parts<'a> {
     op: &'a Attend,
     count: usize,
-    memory: Memory,
+    memory: Piece,
 }
 
 impl<'a> Parts<'a> {
-    pub fn new(op: &'a Attend, count: usize, spare: &Spare) -> Result<Self> {
-        let records = op.batch * op.heads * op.queries * count as u64;
-        Ok(Self { op, count, memory: spare.memory(records * (2 + op.value_size) * 4)? })
+    pub fn new(op: &'a Attend, count: usize, lease: &mut Lease<'_>) -> Result<Self> {
+        Ok(Self { op, count, memory: lease.take(Self::bytes(op, count))? })
     }
 
-    pub fn bytes(&self) -> usize {
-        self.memory.len()
+    /// A call of one part needs none.
+    pub fn bytes(op: &Attend, count: usize) -> u64 {
+        let records = if count > 1 { op.batch * op.heads * op.queries * count as u64 } else { 0 };
+        Lease::padded(records * (2 + op.value_size) * 4)
     }
 
     fn record(&self, [entry, head, query, _]: [usize; 4], part: usize) -> *mut [f32] {

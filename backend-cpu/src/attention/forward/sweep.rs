@@ -1,6 +1,6 @@
 //! Taking a few panels through their key tiles together, so that each key is loaded once for all.
 
-use crate::attention::call::Call;
+use crate::attention::call::{Call, Outline};
 use crate::attention::kernels::{Features, Lanes, Statistics, TILE_KEYS};
 use crate::attention::output::Outcome;
 use crate::attention::panel::Panel;
@@ -17,7 +17,7 @@ pub const BYTES: usize = size_of::<Buffers>() + size_of::<[Lanes; TILE_KEYS]>();
 /// Its methods require that the call keeps its rules, and that its tensors lie in host memory.
 pub trait Running<'a> {
     /// The most bytes of scratch that one takes.
-    fn bytes(call: &Call<'_>) -> usize;
+    fn bytes(call: &Outline<'_>) -> usize;
     /// The steps of prefetching that each of the two products takes over a whole tile.
     fn steps(call: &Call<'_>) -> [usize; 2];
     /// Loads the queries.

@@ -1,7 +1,7 @@
 //! Forward for a panel whose rows lie along the lanes of the vectors.
 
 use super::sweep::Running;
-use crate::attention::call::Call;
+use crate::attention::call::{Call, Outline};
 use crate::attention::kernels::{BLOCK, Features, Lanes, Product, Statistics, TILE_KEYS};
 use crate::attention::panel::Panel;
 use crate::attention::scratch::{Scratch, as_strips};
@@ -18,13 +18,13 @@ pub struct Wide<'a> {
 }
 
 /// The rows of scratch for a panel's queries, and for its sums.
-fn rows_of(call: &Call<'_>) -> [usize; 2] {
+fn rows_of(call: &Outline<'_>) -> [usize; 2] {
     let words = (call.op.head_size as usize).div_ceil(call.kernels.packed);
     [words, call.op.value_size as usize].map(|rows| rows.next_multiple_of(MOST_LANES))
 }
 
 impl<'a> Running<'a> for Wide<'a> {
-    fn bytes(call: &Call<'_>) -> usize {
+    fn bytes(call: &Outline<'_>) -> usize {
         rows_of(call).iter().sum::<usize>() * size_of::<Lanes>() + size_of::<Statistics>()
     }
 

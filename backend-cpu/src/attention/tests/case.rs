@@ -294,7 +294,7 @@ impl Case {
                 let mut out = self.out.clone();
                 let op = Attend { out: out.tensor(), ..op };
                 let mut call = Call::new(&op, plan.view(), isa);
-                call.kernels = emulated.unwrap_or(call.kernels);
+                call.outline.kernels = emulated.unwrap_or(call.kernels);
                 // SAFETY: the arrays have these shapes, and are alive.
                 unsafe { forward::run(&call, threads, &SPARE) }.unwrap();
                 out

@@ -1,5 +1,7 @@
 //! A stream's scratch: all of it is taken here, so that the stream's cap covers it.
 
+mod lease;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,6 +10,7 @@ use hashaccel_core::meter::{Charge, Meter};
 use hashaccel_core::op::Op;
 use parking_lot::Mutex;
 
+pub use self::lease::{Lease, Piece};
 use crate::memory::Memory;
 
 /// The count of a stream's scratch, and what it keeps between calls, which spares them the page
@@ -19,9 +22,10 @@ pub struct Spare {
     pub stages: Mutex<Option<Memory>>,
     /// For sorting a chunk of rows by part of a table. It is locked while in use.
     pub sorted: Mutex<Option<Memory>>,
-    /// Reserved for batches that may have to be taken back. It is shared while in use.
+    /// Reserved for batches that may have to be taken back, and for each [`Lease`]. It is shared while
+    /// in use.
     pub undo: Mutex<Option<Arc<Memory>>>,
-    /// For attention's threads. Each is taken out while in use.
+    /// For attention's threads, where too little is reserved. Each is taken out while in use.
     pub blocks: Mutex<Vec<Memory>>,
     /// The bytes reserved of `stages`, `sorted` and `undo`. Only a cap with no room for them frees them.
     reserved: [AtomicUsize; 3],
