@@ -12,7 +12,7 @@ use super::{Number, PART_ROWS, input, output, prefetch};
 use crate::Cpu;
 
 /// The most bins: each is written at a cache line of its own, and those lines must stay in cache.
-const MOST_BINS: usize = 1024;
+pub const MOST_BINS: usize = 1024;
 
 /// The rows or groups that a counting sort keeps in cache.
 const CACHED: usize = 1 << 15;
@@ -172,7 +172,8 @@ unsafe fn sort_by_bins<N: Number>(cpu: &Cpu, op: &GroupRows) -> Option<()> {
     let bins = Bins::new(rows, groups);
     let (parts, stride) = cursors_for(cpu, rows, bins);
     let rows_of = |part: usize| part * rows / parts..(part + 1) * rows / parts;
-    let scratch = cpu.spare.memory(scratch_bytes(cpu, op)).ok()?;
+    let scratch =
+        cpu.spare.lease().take_with_zeros(scratch_bytes(cpu, op), 8 * parts * stride).ok()?;
     let cursors = scratch.as_ptr() as Address;
     let pairs = cursors + (8 * parts * stride) as u64;
 

@@ -65,6 +65,16 @@ impl Lease<'_> {
         self.take_reserved(bytes).map_or_else(|| self.spare.memory(bytes).map(Piece::Own), Ok)
     }
 
+    /// The same, which starts with so many zeros in either case.
+    pub fn take_with_zeros(&mut self, bytes: u64, zeros: usize) -> Result<Piece> {
+        let piece = self.take(bytes)?;
+        if let Piece::Reserved { len, .. } = piece {
+            // SAFETY: they are among its own bytes, which nothing else has.
+            unsafe { piece.as_ptr().write_bytes(0, zeros.min(len)) };
+        }
+        Ok(piece)
+    }
+
     /// A piece of the reserved block, if that has room.
     pub fn take_reserved(&mut self, bytes: u64) -> Option<Piece> {
         let (block, start) = (self.block.as_ref()?, self.used.next_multiple_of(64));

@@ -14,7 +14,7 @@ use crate::fork::MutexGuard;
 use crate::stream::{Loan, Packing};
 
 /// A cap cuts pieces no smaller than this.
-const LEAST_ROWS: u64 = 256;
+pub const LEAST_ROWS: u64 = 256;
 
 /// Where each piece costs a pass over everything, it cuts no more than this many.
 pub const MOST_COSTLY_PIECES: u64 = 64;

@@ -75,10 +75,11 @@ pub fn scratch_bytes(op: &ReserveSlots) -> u64 {
 
 pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     // All is allocated before anything changes.
-    let (mut listed, mut words, mut memory) = (op.rows, 0, cpu.spare.memory(scratch_bytes(op)));
+    let (mut listed, mut words, mut memory) =
+        (op.rows, 0, cpu.spare.lease().take(scratch_bytes(op)));
     while memory.is_err() && listed > LEAST_LISTED {
         (listed, words) = ((listed / 2).max(LEAST_LISTED), op.rows.div_ceil(64));
-        memory = cpu.spare.memory(8 * words + listed * ROW_BYTES as u64);
+        memory = cpu.spare.lease().take(8 * words + listed * ROW_BYTES as u64);
     }
     let (memory, rows) = (memory?, op.rows as usize);
     let at = memory.as_ptr() as Address;
