@@ -119,6 +119,8 @@ impl Backend for Cpu {
                 | Op::CountPairs(_)
                 | Op::EmitPairs(_)
                 | Op::ReserveSlots(_) => rows::submit(cpu, op)?,
+                Op::GroupScratch(op) => rows::scratch::of_group(cpu, op)?,
+                Op::SlotsScratch(op) => rows::scratch::of_slots(cpu, op)?,
                 Op::ChoosePath(op) => cpu.isa.explain(op),
                 other => attention::submit(cpu, other)?,
             }

@@ -6,6 +6,7 @@
 pub mod attention;
 mod guarded;
 mod memory;
+mod reserved;
 mod scratch;
 mod storage;
 mod tables;
@@ -88,8 +89,12 @@ impl Case {
         let areas: &[&str] = match device.rsplit_once("/attention=") {
             None if self.name.starts_with("attention::aligned::") => return !device.contains('/'),
             None => return true,
-            Some((_, path)) if path.starts_with("decode") => &["known", "serving", "paths"],
-            Some(_) => &["known", "forward", "aligned", "serving", "backward", "paths", "far"],
+            Some((_, path)) if path.starts_with("decode") => {
+                &["known", "serving", "paths", "scratch"]
+            }
+            Some(_) => {
+                &["known", "forward", "aligned", "serving", "backward", "paths", "far", "scratch"]
+            }
         };
         areas.iter().any(|area| self.name.starts_with(&format!("attention::{area}::")))
     }
@@ -115,7 +120,7 @@ use list_cases;
 
 /// The whole suite.
 pub fn cases() -> impl Iterator<Item = Case> {
-    [memory::CASES, scratch::CASES]
+    [memory::CASES, scratch::CASES, reserved::CASES]
         .into_iter()
         .chain(tables::AREAS)
         .chain(attention::AREAS)

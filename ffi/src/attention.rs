@@ -3,7 +3,7 @@
 use hashaccel_core::{Result, ensure};
 use runtime::Stream;
 use runtime::raw::{
-    Masking, RawAttended, RawAttention, RawBias, RawGradients, RawOutputs, raw_merge,
+    Masking, RawAttended, RawAttention, RawBias, RawGradients, RawOutputs, RawTensor, raw_merge,
 };
 
 use crate::array::hashaccel_tensor;
@@ -125,6 +125,31 @@ plain_data!(
     hashaccel_attention_gradients = 728,
 );
 
+impl hashaccel_attention_gradients {
+    /// `dout`, and the others. `flags` are those of the options.
+    ///
+    /// # Safety
+    /// The conventions, for as long as the stream is borrowed.
+    pub(crate) unsafe fn get<'a>(
+        &self,
+        flags: u32,
+        stream: &'a Stream,
+    ) -> Result<(RawTensor<'a>, RawGradients<'a>)> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let gradients = RawGradients {
+                dq: self.dq.get("dq", stream)?,
+                dk: self.dk.get("dk", stream)?,
+                dv: self.dv.get("dv", stream)?,
+                dbias: self.dbias.get("dbias", stream)?,
+                dsinks: self.dsinks.get("dsinks", stream)?,
+                deterministic: flags & HASHACCEL_ATTENTION_DETERMINISTIC != 0,
+            };
+            Ok((self.dout.require("dout", stream)?, gradients))
+        }
+    }
+}
+
 /// Reads what forward and backward share, and holds its plan still while `run` has it and the flags.
 ///
 /// # Safety
@@ -242,15 +267,8 @@ pub unsafe extern "C" fn hashaccel_attention_backward(
         let (stream, given) = (stream_of(stream)?, read(gradients, "gradients")?);
         let attended = read_attended(attended, "attended", stream)?;
         with_attention(stream, inputs, options, |attention, flags| {
-            let gradients = RawGradients {
-                dq: given.dq.get("dq", stream)?,
-                dk: given.dk.get("dk", stream)?,
-                dv: given.dv.get("dv", stream)?,
-                dbias: given.dbias.get("dbias", stream)?,
-                dsinks: given.dsinks.get("dsinks", stream)?,
-                deterministic: flags & HASHACCEL_ATTENTION_DETERMINISTIC != 0,
-            };
-            attention.backward(stream, attended, given.dout.require("dout", stream)?, gradients)
+            let (dout, gradients) = given.get(flags, stream)?;
+            attention.backward(stream, attended, dout, gradients)
         })
     })
 }

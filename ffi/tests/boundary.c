@@ -279,6 +279,20 @@ static void slots(void) {
   CASE(hashaccel_reserve_slots, "outputs", stream, &buckets, &requests, &out);
 }
 
+static void scratch(void) {
+  const hashaccel_work each[] = {
+      {.kind = HASHACCEL_WORK_GROUP, .flags = HASHACCEL_WORK_NULLS, .key_bytes = 8},
+      {.kind = HASHACCEL_WORK_JOIN, .right_rows = ROWS, .key_bytes = 3},
+      {.kind = HASHACCEL_WORK_PARTITION, .flags = HASHACCEL_WORK_IDS, .key_bytes = 8, .shards = 3},
+      {.kind = HASHACCEL_WORK_SLOTS, .buckets = 2, .bucket_size = 4}};
+  for (size_t at = 0; at < COUNT(each); ++at) {
+    hashaccel_work work = each[at];
+    work.size = sizeof work, work.rows = ROWS;
+    CASE(hashaccel_stream_reserve_scratch, "bytes", stream, &work,
+         at % 2 * HASHACCEL_SCRATCH_SIZE_ONLY, room());
+  }
+}
+
 /* Every part but packing. The numbers that may be anything are ANY_SIZE. */
 #define ANY_SIZE "window_left window_right block_queries block_keys top_k "
 static hashaccel_mask whole_mask(void) {
@@ -332,6 +346,16 @@ static hashaccel_attention_outputs attended(void) {
                                        .stats = ONES(HASHACCEL_F32, N, N, N, 2)};
 }
 
+static hashaccel_attention_gradients every_gradient(void) {
+  return (hashaccel_attention_gradients){.size = sizeof(hashaccel_attention_gradients),
+                                         .dout = ONES(HASHACCEL_F32, N, N, N, N),
+                                         .dq = RESULT(N, N, N, N),
+                                         .dk = RESULT(N, N, N, N),
+                                         .dv = RESULT(N, N, N, N),
+                                         .dbias = RESULT(N, N),
+                                         .dsinks = RESULT(N)};
+}
+
 static void attention(void) {
   hashaccel_attention_options options = {
       .size = sizeof options, .flags = HASHACCEL_ATTENTION_SCALE, .scale = 1, .softcap = 5};
@@ -354,11 +378,14 @@ static void attention(void) {
   bias = (hashaccel_bias){.size = sizeof bias, .dense = ONES(HASHACCEL_F32, N, N)};
   in = inputs_of(N, N), in.plan = own.plan, in.bias = &bias, in.sinks = ONES(HASHACCEL_F32, N);
   hashaccel_attention_outputs a = attended();
-  hashaccel_attention_gradients gradients = {sizeof gradients,   ONES(HASHACCEL_F32, N, N, N, N),
-                                             RESULT(N, N, N, N), RESULT(N, N, N, N),
-                                             RESULT(N, N, N, N), RESULT(N, N),
-                                             RESULT(N)};
+  hashaccel_attention_gradients gradients = every_gradient();
   CASE(hashaccel_attention_backward, "options plan lse", stream, &in, &options, &a, &gradients);
+
+  bias.dense = ONES(HASHACCEL_F32, N, N), mask = whole_mask();
+  in = inputs_of(N, N), in.mask = &mask, in.bias = &bias, in.sinks = ONES(HASHACCEL_F32, N);
+  gradients = every_gradient();
+  CASE(hashaccel_attention_reserve_scratch, ANY_SIZE "options mask gradients bytes", stream, &in,
+       &options, &gradients, 0, room());
 
   in = inputs_of(N, N);
   gradients = (hashaccel_attention_gradients){.size = sizeof gradients,
@@ -386,7 +413,7 @@ static void run(const hashaccel_device* device) {
     table_rows();
     /* lavapipe takes long to compile the kernels, and the CPU shows that these calls are valid. */
     scene.only_refuses = info.kind == HASHACCEL_DEVICE_SOFTWARE_GPU && !getenv("HASHACCEL_SOAK");
-    groups_and_joins(), slots(), plans(), attention();
+    groups_and_joins(), slots(), scratch(), plans(), attention();
     scene.only_refuses = 0;
     memory.buffer = own.buffer;
   }

@@ -222,6 +222,29 @@ static void borrowed_memory_is_used_in_place(const Device& device) {
   THROWS(HASHACCEL_UNSUPPORTED, device.info().name.c_str(), Stream::wrap_cuda(device, nullptr));
 }
 
+static void scratch_is_sized_and_reserved(const Device& device) {
+  const Stream stream(device);
+  const auto held = [&] { return stream.scratch_usage().peak; };
+  const uint64_t bytes = stream.reserve_scratch(Work::group(3, 4), HASHACCEL_SCRATCH_SIZE_ONLY);
+  HOLDS(bytes > 0 && held() == 0 && stream.reserve_scratch(Work::group(3, 4)) == bytes);
+  HOLDS(group(stream, Words{7, 3, 7}).rows == Longs{0, 2, 1} && held() == bytes);
+  const auto size = [&](const Work& work) {
+    return stream.reserve_scratch(work, HASHACCEL_SCRATCH_SIZE_ONLY);
+  };
+  HOLDS(size(Work::partition(99, 4, 3).ids()) < size(Work::partition(99, 4, 3).ids().columns()));
+  HOLDS(size(Work::join(99, 9, 4).columns()) < size(Work::join(99, 9, 4).nulls()));
+  HOLDS(size(Work::slots(9, 4, 2)) > 0);
+  THROWS(HASHACCEL_INVALID_ARGUMENT, "buckets is 3", size(Work::slots(9, 3, 2)));
+
+  Floats ones{1, 1}, dq{5, 5};
+  const Tensor x(ones, {2, 1});
+  const Attention attention(x, x, x);
+  HOLDS(attention.reserve_scratch(stream, HASHACCEL_SCRATCH_SIZE_ONLY) > 0 && held() == bytes);
+  const uint64_t backward =
+      attention.reserve_backward_scratch(stream, Gradients(x).dq({dq, {2, 1}}));
+  HOLDS(backward > 0 && held() >= backward && dq == Floats{5, 5});
+}
+
 int main(int argc, char** argv) {
   HOLDS(argc == 2);
   owners_outlive_their_device(argv[1]);
@@ -234,5 +257,6 @@ int main(int argc, char** argv) {
   rows_are_grouped_joined_and_given_slots(device);
   each_part_of_a_mask_reaches_the_library(device);
   attention_is_planned_merged_and_differentiated(device);
+  scratch_is_sized_and_reserved(device);
   std::puts("all right");
 }

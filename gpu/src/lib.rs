@@ -169,6 +169,8 @@ unsafe fn submit_passes(passes: &mut Passes<'_>, op: Op<'_>) -> Result<()> {
             Op::CountPairs(op) => rows::count_pairs(passes, op)?,
             Op::EmitPairs(op) => rows::emit_pairs(passes, op)?,
             Op::ReserveSlots(op) => rows::reserve_slots(passes, op)?,
+            Op::GroupScratch(op) => rows::scratch::of_group(passes, op)?,
+            Op::SlotsScratch(op) => rows::scratch::of_slots(passes, op)?,
             Op::CreateTable(op) => op.table = into_handle(Mutex::new(Table::new(passes, op)?)),
             Op::TableStatus(op) => table(op.table).status(passes, op)?,
             Op::Reserve(op) => table(op.table).reserve(passes, op)?,

@@ -232,7 +232,10 @@ impl Passes<'_> {
         }
         let room = self.scratch_room().min(self.device.sizes.largest_allocation);
         let bytes = bytes.min(room).max(least);
-        self.reserve_scratch(bytes).map(|()| bytes)
+        if bytes > 0 {
+            self.reserve_scratch(bytes)?;
+        }
+        Ok(bytes)
     }
 
     /// The most that the cap lets [`scratch`](Self::scratch) give, a multiple of 16.

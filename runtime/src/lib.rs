@@ -48,7 +48,7 @@ pub use stream::{ScratchUsage, Stream};
 pub use table::{
     Batches, Buckets, Columns, Erase, Find, Grouping, Groups, Index, Insert, JoinKind, JoinOptions,
     JoinTable, Keys, KeysOf, Map, Matches, OnDuplicate, Probe, Reservation, RowMask, Set, SlotFlag,
-    Slots, TableOptions, TableStatistics, group, group_with, join, join_count, partition,
+    Slots, TableOptions, TableStatistics, Work, group, group_with, join, join_count, partition,
     partition_with, reserve_slots, reserve_slots_with,
 };
 

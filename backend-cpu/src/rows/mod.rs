@@ -5,6 +5,7 @@
 mod group;
 mod join;
 mod pack;
+pub mod scratch;
 mod shards;
 mod slots;
 #[cfg(test)]

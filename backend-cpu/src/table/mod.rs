@@ -15,6 +15,7 @@ mod kernel;
 mod reduce;
 pub(crate) mod rows;
 mod runs;
+pub mod scratch;
 mod sorted;
 mod stage;
 mod store;

@@ -25,6 +25,7 @@ mod known;
 mod merge;
 mod paths;
 mod plan;
+mod scratch;
 mod serving;
 
 pub use dense::{Arrangement, Dense};
@@ -33,7 +34,7 @@ pub use hashaccel_core::DType;
 pub use problem::{Diagonal, MaskParts, Packing, Pages, Problem, Sizes};
 pub use staged::Staged;
 
-pub(crate) const AREAS: [&[crate::Case]; 10] = [
+pub(crate) const AREAS: [&[crate::Case]; 11] = [
     known::CASES,
     plan::CASES,
     forward::CASES,
@@ -44,4 +45,5 @@ pub(crate) const AREAS: [&[crate::Case]; 10] = [
     backward::CASES,
     paths::CASES,
     far::CASES,
+    scratch::CASES,
 ];

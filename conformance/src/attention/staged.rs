@@ -4,7 +4,7 @@ use hashaccel::raw::{
     Masking, RawAttended, RawAttention, RawBias, RawGradients, RawMask, RawOffset, RawOutputs,
     RawTensor,
 };
-use hashaccel::{Buffer, Device, Mask, Plan, PlanOptions, Source};
+use hashaccel::{Buffer, Device, Mask, Plan, PlanOptions, Source, Stream};
 use hashaccel_core::DType;
 
 use super::laid::{Laid, Layer, skip_if_too_large};
@@ -16,6 +16,8 @@ use crate::guarded::Place;
 /// A [`Problem`] whose tensors are in place for a device.
 pub struct Staged {
     layer: Layer,
+    /// Where it runs: at first, the device's default stream.
+    pub(super) stream: Stream,
     tensors: Vec<Laid>,
     bias_per_head: Option<(Buffer<u8>, DType, [u64; 4])>,
     sizes: Sizes,
@@ -73,6 +75,7 @@ impl Staged {
         tensors.push(layer.output("out", problem.sizes.out(), problem.out_type, &positions[0])?);
         Ok(Self {
             layer,
+            stream: device.as_ref().clone(),
             tensors,
             bias_per_head: None,
             sizes: problem.sizes,
@@ -167,11 +170,32 @@ impl Staged {
         let lse = self.find("lse").map(Laid::raw_per_row);
         let outputs = RawOutputs { out: self.required("out"), stats: self.raw("stats"), lse };
         // SAFETY: laid tensors may be written.
-        unsafe { self.attention(plan).forward(self.layer.device.as_ref(), outputs) }
+        unsafe { self.attention(plan).forward(&self.stream, outputs) }
     }
 
     /// Runs backward likewise, from what forward wrote.
     pub fn run_backward(&self, plan: Option<&Plan>) -> hashaccel::Result<()> {
+        let (attention, gradients) = self.backward(plan);
+        let attended = RawAttended { out: self.required("out"), stats: self.required("stats") };
+        // SAFETY: laid tensors may be written.
+        unsafe { attention.backward(&self.stream, attended, self.required("dout"), gradients) }
+    }
+
+    /// Sizes or reserves the scratch of forward, or of backward.
+    pub(super) fn scratch(
+        &self,
+        plan: Option<&Plan>,
+        is_backward: bool,
+        reserve: bool,
+    ) -> hashaccel::Result<u64> {
+        if !is_backward {
+            return self.attention(plan).scratch(&self.stream, None, reserve);
+        }
+        let (attention, gradients) = self.backward(plan);
+        attention.scratch(&self.stream, Some((self.required("dout"), gradients)), reserve)
+    }
+
+    fn backward<'a>(&'a self, plan: Option<&'a Plan>) -> (RawAttention<'a>, RawGradients<'a>) {
         let mut attention = self.attention(plan);
         // Gradients are summed over neither the batch of K and V nor the keys of the bias.
         let repeat = |tensor: &mut RawTensor<'_>, axis: usize, size: usize| {
@@ -186,12 +210,7 @@ impl Staged {
         attention.bias.dense.iter_mut().for_each(|bias| repeat(bias, 3, self.sizes.keys));
 
         let [dq, dk, dv, dbias, dsinks] = GRADIENTS.map(|name| self.raw(name));
-        let gradients =
-            RawGradients { dq, dk, dv, dbias, dsinks, deterministic: self.deterministic };
-        let attended = RawAttended { out: self.required("out"), stats: self.required("stats") };
-        let stream = self.layer.device.as_ref();
-        // SAFETY: laid tensors may be written.
-        unsafe { attention.backward(stream, attended, self.required("dout"), gradients) }
+        (attention, RawGradients { dq, dk, dv, dbias, dsinks, deterministic: self.deterministic })
     }
 
     /// Waits for the output, and checks that nothing else was written.

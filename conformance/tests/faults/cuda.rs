@@ -46,6 +46,8 @@ pub const TESTS: &[(&str, fn())] = named![
     a_failed_read_writes_nothing_later,
     a_long_read_needs_no_more_page_locked_memory,
     a_reserved_table_takes_a_wide_missing_value_with_no_allocation_or_wait,
+    reserved_attention_neither_allocates_nor_waits,
+    reserved_partitions_and_slots_allocate_nothing,
 ];
 
 /// The bench's device, and the allocations that it had when it was new.
@@ -226,4 +228,13 @@ fn a_reserved_table_takes_a_wide_missing_value_with_no_allocation_or_wait() {
     };
     assert_eq!(Trap::always(points).around(finds), (Ok(()), 0));
     assert_eq!(found.map(|found| found.to_vec().unwrap()), missing.map(|value| vec![value; 2]));
+}
+
+fn reserved_attention_neither_allocates_nor_waits() {
+    let points = &[Point::Memory, Point::Staging, Point::Kernel, Point::Handle, Point::Wait];
+    crate::reserved::attention_neither_allocates_nor_waits(&(BENCH.open)().unwrap(), points);
+}
+
+fn reserved_partitions_and_slots_allocate_nothing() {
+    crate::reserved::partitions_and_slots_allocate_nothing(&(BENCH.open)().unwrap());
 }

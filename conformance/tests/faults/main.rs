@@ -15,6 +15,7 @@ mod cuda;
 mod driver;
 mod operation;
 mod plugins;
+mod reserved;
 mod simulator;
 mod tables;
 mod trap;

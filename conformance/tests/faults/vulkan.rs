@@ -38,6 +38,8 @@ pub const TESTS: &[(&str, fn())] = named![
     reserved_scratch_outlives_a_failed_allocation,
     an_erase_loads_its_kernels_before_it_changes_anything,
     reserving_scratch_loads_the_kernels_that_pack,
+    reserved_attention_neither_allocates_nor_waits,
+    reserved_partitions_and_slots_allocate_nothing,
     one_refused_submission_is_made_again,
     a_lost_device_says_so_and_opens_again,
     every_operation_is_cut_into_short_submissions,
@@ -195,4 +197,17 @@ fn input_past_the_largest_allocation_is_refused_before_any_work() {
         fails(result, ErrorKind::OutOfMemory, "allocation is 1073741824 bytes");
     }
     assert_eq!(map.len(), Ok(0));
+}
+
+/// Waits are not trapped, since each submission looks at the queue's progress.
+fn reserved_attention_neither_allocates_nor_waits() {
+    let (stream, points) =
+        (Stream::new(&fresh().unwrap()).unwrap(), &[Point::Memory, Point::Staging, Point::Kernel]);
+    crate::reserved::attention_neither_allocates_nor_waits(&stream, points);
+}
+
+fn reserved_partitions_and_slots_allocate_nothing() {
+    crate::reserved::partitions_and_slots_allocate_nothing(
+        &Stream::new(&fresh().unwrap()).unwrap(),
+    );
 }

@@ -143,6 +143,8 @@ operations! {
     0x184 => CountPairs,
     0x185 => EmitPairs,
     0x186 => ReserveSlots,
+    0x187 => GroupScratch,
+    0x188 => SlotsScratch,
     0x200 => CreatePlan,
     0x201 => DestroyPlan,
     0x202 => BuildPlan,

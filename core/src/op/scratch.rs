@@ -1,10 +1,13 @@
 //! The scratch of the stream that an operation is submitted to.
 //!
 //! A backend without these operations has no cap, and its other operations work as they are.
+//!
+//! Those that size scratch queue nothing, and can also reserve it. What is reserved stays until a cap has
+//! no room for it, and may serve any operation. Under a cap, reserving takes what fits.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Attend, AttendBackward, BuildPlan};
+use super::{Attend, AttendBackward, BuildPlan, CreateTable, GroupRows, ReserveSlots, TableKind};
 use crate::{Result, sized};
 
 /// Limits the stream's scratch, frees what is idle if it holds more, and starts its peak afresh.
@@ -47,13 +50,76 @@ pub struct CountScratch {
     pub returned: u64,
 }
 
-/// Sizes the scratch of an [`Attend`] or an [`AttendBackward`], and can reserve it. It queues nothing.
+/// Sizes the scratch of a group, a partition or a join, whatever its keys, and can reserve it.
+///
+/// A partition is a [`Pack`](super::Pack), an [`AssignShards`](super::AssignShards) and a [`GroupRows`],
+/// whose kernels reserving also loads. The others insert their rows in a new index, whose ids they
+/// group by. A join then finds its `probes` there, and counts their pairs.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct GroupScratch {
+    /// The size of this struct.
+    pub size: u64,
+    /// The most rows that are grouped, under 2⁵⁶.
+    pub rows: u64,
+    /// The most left rows of a join, under 2⁵⁶. Otherwise zero.
+    pub probes: u64,
+    /// As in [`CreateTable`].
+    pub key_bytes: u32,
+    /// Those of a partition. Otherwise zero.
+    pub shards: u32,
+    /// 1 to reserve the scratch, or 0 only to size it as without a cap.
+    pub reserve: u64,
+    /// *Out*: its bytes.
+    pub bytes: u64,
+}
+
+impl GroupScratch {
+    /// The index as a join makes it, unless this is a partition.
+    pub fn index(&self) -> Option<CreateTable> {
+        let (key_bytes, capacity) = (self.key_bytes, self.rows.min(1 << 31));
+        let index =
+            CreateTable { kind: TableKind::INDEX, key_bytes, capacity, ..Default::default() };
+        (self.shards == 0).then_some(index)
+    }
+
+    /// The sizes of the sort that has the most groups.
+    pub fn sort(&self) -> GroupRows {
+        let groups = if self.shards == 0 { self.rows } else { self.shards.into() };
+        GroupRows { rows: self.rows, groups, ..Default::default() }
+    }
+}
+
+/// Sizes the scratch of a [`ReserveSlots`], and can reserve it and load its kernels.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct SlotsScratch {
+    /// The size of this struct.
+    pub size: u64,
+    /// The most rows, from 1 to 2³² - 1.
+    pub rows: u64,
+    /// As in [`ReserveSlots`].
+    pub buckets: u32,
+    /// Likewise.
+    pub bucket_size: u32,
+    /// 1 to reserve the scratch, or 0 only to size it as without a cap.
+    pub reserve: u64,
+    /// *Out*: its bytes.
+    pub bytes: u64,
+}
+
+impl SlotsScratch {
+    /// The sizes of the largest such operation.
+    pub fn reservation(&self) -> ReserveSlots {
+        let Self { rows, buckets, bucket_size, .. } = *self;
+        ReserveSlots { rows, buckets, bucket_size, max_probes: buckets, ..Default::default() }
+    }
+}
+
+/// Sizes the scratch of an [`Attend`] or an [`AttendBackward`], and can reserve it and load its kernels.
 ///
 /// The size holds whatever the arrays and the plan's tiles contain. The addresses of arrays only show
 /// their alignment, and are never followed. The output has under 2⁵⁶ elements.
-///
-/// What is reserved stays until a cap has no room for it, and may serve any operation. Under a cap,
-/// reserving takes what fits, and fails only if the call would. It also loads the call's kernels.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct AttentionScratch {

@@ -210,8 +210,24 @@ class Attention {
     const Gradients gradients(dout);
     return path_of(on, &gradients.raw);
   }
+  // Each gives the bytes. `flags` is HASHACCEL_SCRATCH_SIZE_ONLY, or 0.
+  uint64_t reserve_scratch(const StreamRef& on, uint32_t flags = 0) const {
+    return scratch_of(on, nullptr, flags);
+  }
+  uint64_t reserve_backward_scratch(const StreamRef& on, const Gradients& gradients,
+                                    uint32_t flags = 0) const {
+    return scratch_of(on, &gradients.raw, flags);
+  }
 
  private:
+  uint64_t scratch_of(const StreamRef& on, const hashaccel_attention_gradients* gradients,
+                      uint32_t flags) const {
+    const auto in = inputs();
+    uint64_t bytes = 0;
+    check(
+        hashaccel_attention_reserve_scratch(on.stream(), &in, &options_, gradients, flags, &bytes));
+    return bytes;
+  }
   AttentionPath path_of(const StreamRef& on, const hashaccel_attention_gradients* gradients) const {
     const auto in = inputs();
     auto path = detail::sized<hashaccel_attention_path>();

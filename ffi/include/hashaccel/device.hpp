@@ -58,6 +58,35 @@ T* make(Function function, Arguments... arguments) {
 
 }  // namespace detail
 
+// The calls that scratch is for, by their shapes alone: see hashaccel_work.
+class Work {
+ public:
+  static Work group(uint64_t rows, uint64_t key_bytes) {
+    return {HASHACCEL_WORK_GROUP, rows, key_bytes};
+  }
+  static Work partition(uint64_t rows, uint64_t key_bytes, uint64_t shards) {
+    Work work(HASHACCEL_WORK_PARTITION, rows, key_bytes);
+    return work.raw.shards = shards, work;
+  }
+  static Work join(uint64_t left_rows, uint64_t right_rows, uint64_t key_bytes) {
+    Work work(HASHACCEL_WORK_JOIN, left_rows, key_bytes);
+    return work.raw.right_rows = right_rows, work;
+  }
+  static Work slots(uint64_t rows, uint64_t buckets, uint32_t bucket_size) {
+    Work work(HASHACCEL_WORK_SLOTS, rows, 0);
+    return work.raw.buckets = buckets, work.raw.bucket_size = bucket_size, work;
+  }
+  Work& columns() { return raw.flags |= HASHACCEL_WORK_COLUMNS, *this; }
+  Work& nulls() { return raw.flags |= HASHACCEL_WORK_NULLS, *this; }
+  Work& ids() { return raw.flags |= HASHACCEL_WORK_IDS, *this; }
+  hashaccel_work raw = detail::sized<hashaccel_work>();
+
+ private:
+  Work(uint32_t kind, uint64_t rows, uint64_t key_bytes) {
+    raw.kind = kind, raw.rows = rows, raw.key_bytes = key_bytes;
+  }
+};
+
 // Where a call runs. A Device or a Stream converts into one, which shares it.
 class StreamRef {
  public:
@@ -66,6 +95,12 @@ class StreamRef {
   // Limits the memory that calls work in, or with HASHACCEL_NO_SCRATCH_CAP lifts the limit.
   void set_scratch_cap(uint64_t bytes) const {
     check(hashaccel_stream_set_scratch_cap(stream(), bytes));
+  }
+  // Gives the bytes. `flags` is HASHACCEL_SCRATCH_SIZE_ONLY, or 0.
+  uint64_t reserve_scratch(const Work& work, uint32_t flags = 0) const {
+    uint64_t bytes = 0;
+    check(hashaccel_stream_reserve_scratch(stream(), &work.raw, flags, &bytes));
+    return bytes;
   }
   hashaccel_scratch_usage scratch_usage() const {
     auto usage = detail::sized<hashaccel_scratch_usage>();

@@ -10,7 +10,7 @@ use std::ffi::c_char;
 use std::path::Path;
 
 use hashaccel_core::op::TableKind;
-use hashaccel_core::{DType, Result, ensure};
+use hashaccel_core::{DType, Result};
 use runtime::raw::{RawExport, RawTable, Schema};
 use runtime::{Batches, TableOptions};
 
@@ -20,6 +20,7 @@ use crate::boundary::{
     read, required, text, write,
 };
 use crate::device::{hashaccel_stream, stream_of};
+use crate::scratch::reserves;
 
 /// A table of keys alone.
 pub const HASHACCEL_SET: u32 = 1;
@@ -44,7 +45,7 @@ pub const HASHACCEL_TABLE_AS_SAVED: u32 = 4;
 
 /// For hashaccel_table_reserve_scratch: keys may come as columns, which need room to be packed.
 pub const HASHACCEL_SCRATCH_COLUMNS: u32 = 1;
-/// For hashaccel_table_reserve_scratch: only give the size.
+/// For each function that reserves scratch: only give the size, as without a cap.
 pub const HASHACCEL_SCRATCH_SIZE_ONLY: u32 = 2;
 
 /// A set, a map or an index. Lookups on it may overlap, and calls that change it take turns.
@@ -280,16 +281,10 @@ pub unsafe extern "C" fn hashaccel_table_reserve_scratch(
 ) -> hashaccel_status {
     // SAFETY: the conventions.
     guard(|| unsafe {
-        let known = HASHACCEL_SCRATCH_COLUMNS | HASHACCEL_SCRATCH_SIZE_ONLY;
-        ensure!(
-            flags & !known == 0,
-            Unsupported,
-            "flags is {flags:#x}; this release knows {known:#x}"
-        );
+        let reserves = reserves(flags, HASHACCEL_SCRATCH_COLUMNS)?;
         let batches = Batches::new(rows).stream(stream_of(stream)?);
         let batches =
             if flags & HASHACCEL_SCRATCH_COLUMNS == 0 { batches } else { batches.columns() };
-        let reserves = flags & HASHACCEL_SCRATCH_SIZE_ONLY == 0;
         give(bytes, required(table, "table")?.0.scratch(batches, reserves)?);
         Ok(())
     })

@@ -3,6 +3,7 @@
 //! The unsafe functions here trust their operation, as `Backend::submit` does.
 
 mod group;
+pub mod scratch;
 mod slots;
 
 pub use group::*;

@@ -12,6 +12,7 @@ mod export;
 mod insert;
 mod parts;
 mod replays;
+pub mod scratch;
 mod storage;
 mod sums;
 mod update;

@@ -11,6 +11,7 @@ from ._attention import (
     attention_path,
     merge,
     merge_in_place,
+    reserve_attention_scratch,
 )
 from ._device import Device, ScratchUsage, absent_devices, add_plugin_folder, devices
 from ._library import (
@@ -36,6 +37,7 @@ from ._rows import (
     partition,
     reserve_slots,
 )
+from ._scratch import Work, reserve_scratch
 from ._tables import Index, Inserted, Map, Set, Statistics, load
 
 __version__ = _version()
@@ -65,6 +67,7 @@ __all__ = [
     "TableFull",
     "Tiles",
     "Unsupported",
+    "Work",
     "absent_devices",
     "add_plugin_folder",
     "attention",
@@ -78,5 +81,7 @@ __all__ = [
     "merge",
     "merge_in_place",
     "partition",
+    "reserve_attention_scratch",
+    "reserve_scratch",
     "reserve_slots",
 ]

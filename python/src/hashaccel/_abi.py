@@ -36,6 +36,13 @@ TILE_PARTIAL = 1
 TILE_FULL = 2
 TILE_SCATTERED = 3
 NO_SCRATCH_CAP = 18446744073709551615
+WORK_GROUP = 1
+WORK_PARTITION = 2
+WORK_JOIN = 3
+WORK_SLOTS = 4
+WORK_COLUMNS = 1
+WORK_NULLS = 2
+WORK_IDS = 4
 SET = 1
 MAP = 2
 INDEX = 3
@@ -256,6 +263,22 @@ class scratch_usage(ctypes.Structure):
         ("cap", ctypes.c_uint64),
         ("held", ctypes.c_uint64),
         ("peak", ctypes.c_uint64),
+    )
+
+
+class work(ctypes.Structure):
+    __slots__ = ()
+    _fields_ = (
+        ("size", ctypes.c_uint64),
+        ("kind", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("rows", ctypes.c_uint64),
+        ("right_rows", ctypes.c_uint64),
+        ("key_bytes", ctypes.c_uint64),
+        ("shards", ctypes.c_uint64),
+        ("buckets", ctypes.c_uint64),
+        ("bucket_size", ctypes.c_uint32),
+        ("reserved", ctypes.c_uint32),
     )
 
 
@@ -506,6 +529,8 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "plan_destroy": (None, ctypes.c_void_p,),
     "stream_set_scratch_cap": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_uint64,),
     "stream_get_scratch_usage": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p,),
+    "stream_reserve_scratch": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p,),
+    "attention_reserve_scratch": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint32, ctypes.c_void_p,),
     "table_create": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p,),
     "table_load": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p,),
     "table_save": (ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p,),

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -123,22 +123,29 @@ def backward(
     dtype: Any = None,
 ) -> Gradients:
     call = _Attention(inputs, options)
-    attended, raw = sized(abi.attention_outputs), sized(abi.attention_gradients)
+    attended = sized(abi.attention_outputs)
     attended.out, attended.stats = call.tensor("out", out), call.tensor("stats", stats)
+    # Packed keys, like packed queries, may leave positions unwritten.
+    raw, made = _gradients(call, dout, wanted, dtype, zeroed=True)
+    call.run(lib.attention_backward, call.inputs, call.options, attended, raw)
+    return made
+
+
+def _gradients(
+    call: _Attention, dout: Array, wanted: tuple[bool, ...], dtype: Any, zeroed: bool
+) -> tuple[abi.attention_gradients, Gradients]:
+    raw, made = sized(abi.attention_gradients), []
     raw.dout = call.tensor("dout", dout)
     given = call.inputs.q, call.inputs.k, call.inputs.v, call.bias.dense, call.inputs.sinks
-    made = []
     for name, tensor, is_wanted in zip(Gradients._fields, given, wanted, strict=True):
         gradient = None
         if is_wanted and tensor.dtype:
-            # Packed keys, like packed queries, may leave positions unwritten.
             gradient, field = call.new_tensor(
-                shape_of(tensor), _type("dtype", dtype, tensor), zeroed=True
+                shape_of(tensor), _type("dtype", dtype, tensor), zeroed
             )
             setattr(raw, f"d{name}", field)
         made.append(gradient)
-    call.run(lib.attention_backward, call.inputs, call.options, attended, raw)
-    return Gradients(*made)
+    return raw, Gradients(*made)
 
 
 def attention(
@@ -251,6 +258,43 @@ def attention_path(
     path = sized(abi.attention_path)
     call.run(lib.attention_get_path, call.inputs, call.options, gradients, path)
     return AttentionPath(path.name.decode(), path.reason.decode())
+
+
+def reserve_attention_scratch(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Mask | Plan | None = None,
+    bias: Array = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    *,
+    alibi: Array = None,
+    sinks: Array = None,
+    page_table: Array = None,
+    paged_keys: int | None = None,
+    deterministic: bool = False,
+    dout: Array = None,
+    gradients: Collection[str] = Gradients._fields,
+    dtype: Any = None,
+    size_only: bool = False,
+    device: Device | str | None = None,
+) -> int:
+    """Readies the current stream for `attention` with these arguments, and gives the bytes it takes.
+
+    With `dout` it is for backward instead, with this `dtype` and the `gradients` of these inputs, such
+    as `("q", "bias")`. The arguments are checked, and nothing is computed.
+    """
+    if unknown := [name for name in gradients if name not in Gradients._fields]:
+        raise InvalidArgument(f"gradients has {unknown}; pass any of {Gradients._fields}")
+    options = Options(mask, scale, softcap, alibi, page_table, paged_keys, deterministic, device)
+    call, raw, taken = _Attention((q, k, v, bias, sinks), options), None, ctypes.c_uint64()
+    if dout is not None:
+        wanted = tuple(name in gradients for name in Gradients._fields)
+        raw, _ = _gradients(call, dout, wanted, dtype, zeroed=False)
+    flags = bool(size_only) * abi.SCRATCH_SIZE_ONLY
+    call.run(lib.attention_reserve_scratch, call.inputs, call.options, raw, flags, taken)
+    return taken.value
 
 
 def merge(

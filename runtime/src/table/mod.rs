@@ -16,6 +16,7 @@ mod snapshot;
 mod typed;
 mod types;
 mod window;
+mod work;
 
 pub use calls::{RawErase, RawFind, RawInsert};
 pub use export::RawExport;
@@ -32,3 +33,4 @@ pub use slots::{
     reserve_slots_with,
 };
 pub use typed::{Index, Map, Set};
+pub use work::Work;
