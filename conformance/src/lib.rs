@@ -81,7 +81,7 @@ impl Case {
     /// the path matters.
     pub fn applies_to(&self, device: &str) -> bool {
         if device.contains("/partition=always") {
-            return tables::reaches_parts(self.name);
+            return tables::reaches_parts(self.name) || self.name.contains("reserved::a_join");
         }
         if device.contains("/sort=always") {
             return tables::checks_sorting(self);

@@ -33,7 +33,7 @@ FILL = np.zeros(64, np.uint32)
 def test_work_takes_only_what_was_reserved(empty, work, call):
     size = ha.reserve_scratch(work, size_only=True, device=empty)
     assert empty.scratch_usage().peak == 0
-    assert ha.reserve_scratch(work, KEYS, device=empty) == size
+    assert ha.reserve_scratch(work, (KEYS, KEYS), device=empty) == size
     call(empty)
     assert empty.scratch_usage() == ha.ScratchUsage(None, size, size)
 

@@ -20,7 +20,7 @@ list_cases!("attention::scratch":
         under_a_cap_reserving_takes_what_fits,
         sizing_does_no_work_and_refuses_an_impossible_shape,
     ]
-    long [random_problems_take_only_what_was_reserved]
+    long [random_problems_take_only_what_was_reserved, every_path_takes_only_what_was_reserved]
 );
 
 /// Forward, and then backward, each on streams of its own.
@@ -28,10 +28,10 @@ fn takes_only_what_was_reserved(
     device: &Device,
     problem: &Problem,
     backward: Option<&Backward>,
+    arrangement: Arrangement,
     seed: u64,
 ) -> Outcome {
     let random = &mut Rng::with_seed(seed);
-    let arrangement = draw::pick(random, &[Arrangement::Packed, Arrangement::Scattered(seed)]);
     let mut staged = Staged::new(problem, device, Place::random(random), arrangement)?;
     backward.map_or(Ok(()), |backward| staged.add_backward(problem, backward))?;
     let plan = random.bool().then(|| staged.plan()).transpose()?;
@@ -66,7 +66,8 @@ fn random_problems(device: &Device, seeds: Range<u64>) -> Outcome {
             _ => {}
         }
         let backward = (seed % 4 != 0).then(|| draw::backward(&problem, random));
-        takes_only_what_was_reserved(device, &problem, backward.as_ref(), seed)
+        let arrangement = draw::pick(random, &[Arrangement::Packed, Arrangement::Scattered(seed)]);
+        takes_only_what_was_reserved(device, &problem, backward.as_ref(), arrangement, seed)
             .map_err(|stop| stop.within(format!("seed {seed}")))
     })
 }
@@ -77,6 +78,14 @@ fn a_few_random_problems_take_only_what_was_reserved(device: &Device) -> Outcome
 
 fn random_problems_take_only_what_was_reserved(device: &Device) -> Outcome {
     random_problems(device, 4..20)
+}
+
+/// No path refuses this call's forward.
+fn every_path_takes_only_what_was_reserved(device: &Device) -> Outcome {
+    let random = &mut Rng::with_seed(1);
+    let problem = Problem::normal(Sizes::single(8, 130, 64), DType::F16, random);
+    let backward = Backward::normal(&problem, random);
+    takes_only_what_was_reserved(device, &problem, Some(&backward), Arrangement::Packed, 1)
 }
 
 /// Few queries over many keys, which are split in parts.

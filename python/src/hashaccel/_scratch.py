@@ -77,13 +77,13 @@ def reserve_scratch(
 ) -> int:
     """Readies a stream for these calls, and gives the bytes it takes.
 
-    It is the stream of a call on the array `like`. With none, it is that of calls on host arrays.
+    It is the stream of a call on `like`, an array or columns. With none, it is that of calls on host arrays.
     """
     if not isinstance(work, Work):
         raise InvalidArgument(
             f"work is a {type(work).__name__}; pass a Work, such as Work.group(rows, 8)"
         )
-    like = np.empty(0) if like is None else like
+    like = like[0] if isinstance(like, tuple) and like else np.empty(0) if like is None else like
     call, taken = Call(like, device), ctypes.c_uint64()
     call.view("like", like, None, False)
     call.run(lib.stream_reserve_scratch, work._raw, bool(size_only) * abi.SCRATCH_SIZE_ONLY, taken)

@@ -98,3 +98,12 @@ print(open("/proc/self/maps").read())
         return any(site in line and "libnvrtc-builtins" in line for line in maps.splitlines())
 
     assert builtins_loaded(site) and not builtins_loaded()
+
+
+def test_scratch_is_reserved_on_the_stream_of_the_arrays():
+    device, keys = ha.Device("cuda:1"), cupy.array(np.arange(300))
+    with cupy.cuda.Stream():
+        before = device.scratch_usage().held
+        size = ha.reserve_scratch(ha.Work.partition(300, 8, 4), keys)
+        ha.partition(keys, 4)
+        assert device.scratch_usage().held == before + size
