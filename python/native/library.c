@@ -82,6 +82,12 @@ PyObject* invoke(PyObject* module, PyObject* const* given, Py_ssize_t count) {
   return invoke_on(NULL, given, count) ? Py_NewRef(Py_None) : NULL;
 }
 
+PyObject* number_from(PyObject* module, PyObject* const* given, Py_ssize_t count) {
+  uint64_t number;
+  bool has_run = takes(count, 1, MOST_WORDS) && run(given[0], NULL, given + 1, count - 1, &number);
+  return has_run ? PyLong_FromUnsignedLongLong(number) : NULL;
+}
+
 PyObject* create_on(PyObject* stream, PyObject* const* given, Py_ssize_t count) {
   if (!takes(count, 2, 1 + MOST_WORDS)) return NULL;
   const Destroy* destroy = bytes_of(given[1], sizeof *destroy);

@@ -100,6 +100,7 @@ static PyMethodDef functions[] = {
     {"bind", (PyCFunction)(void (*)(void))bind, METH_VARARGS | METH_KEYWORDS, NULL},
     {"sized", sized, METH_O, NULL},
     FAST_METHOD("invoke", invoke),
+    FAST_METHOD("number_from", number_from),
     FAST_METHOD("numpy_view", numpy_view),
     FAST_METHOD("dlpack_view", dlpack_view),
     FAST_METHOD("arrow_views", arrow_views),

@@ -114,9 +114,9 @@ _Static_assert(sizeof(intptr_t) == sizeof(int64_t), "NumPy's sizes are read as 6
 enum { NUMPY_AXES = 64 };
 
 bool load_numpy(void);
-// `dtype` is NumPy's for the type. An `aligned` array lies within slightly more memory, which is
-// its base.
-PyObject* new_numpy(PyObject* shape, PyObject* dtype, const Type* type, bool aligned);
+// `dtype` is NumPy's for the type. An array to hand over is aligned, and must reach no caller as it
+// is.
+PyObject* new_numpy(PyObject* shape, PyObject* dtype, const Type* type, bool to_hand_over);
 // `array` must be NumPy's, and packed.
 hashaccel_array array_of_numpy(PyObject* array, const Type* type);
 
@@ -135,6 +135,7 @@ bool invoke_words(PyObject* function, const uint64_t words[MOST_WORDS]);
 void* bytes_of(PyObject* object, size_t least);
 PyObject* sized(PyObject* module, PyObject* struct_class);
 PyObject* invoke(PyObject* module, PyObject* const* given, Py_ssize_t count);
+PyObject* number_from(PyObject* module, PyObject* const* given, Py_ssize_t count);
 // In these two, `stream` may be NULL. Otherwise it goes before the C function's other arguments.
 bool invoke_on(PyObject* stream, PyObject* const* given, Py_ssize_t count);
 PyObject* create_on(PyObject* stream, PyObject* const* given, Py_ssize_t count);

@@ -4,8 +4,8 @@
 // JAX copies memory that starts anywhere else. PyTorch and Arrow align their own so.
 enum { ALIGNMENT = 64 };
 
-// From this size NumPy asks for huge pages. Below it, Python's bytes are quicker to make.
-enum { LARGE_BYTES = 4 << 20 };
+// So many of the latest small arrays are kept, to be used again once their library lets go of them.
+enum { RECENT = 16, SMALL_BYTES = 64 << 10 };
 
 // These are the same in NumPy 1 and 2.
 enum { NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, WRITEABLE = 0x400 };
@@ -35,18 +35,40 @@ static PyObject* array_at(void* data, PyObject* dtype, int rank, const int64_t* 
                         data ? WRITEABLE : 0, NULL);
 }
 
-static PyObject* aligned_array(PyObject* dtype, int rank, const int64_t* shape, const Type* type,
-                               int64_t bytes) {
-  int64_t room = bytes + ALIGNMENT, count = room / type->bytes;
-  bool is_large = room >= LARGE_BYTES;
-  OWNED owner = is_large ? array_at(NULL, dtype, 1, &count) : PyBytes_FromStringAndSize(NULL, room);
-  if (!owner) return NULL;
-  char* start = is_large ? ((NumPyArray*)owner)->data : PyBytes_AsString(owner);
+static PyObject* aligned_array(PyObject* dtype, int rank, const int64_t* shape, int64_t room) {
+  OWNED base = array_at(NULL, dtype, 1, &room);
+  if (!base) return NULL;
+  char* start = ((NumPyArray*)base)->data;
   OWNED array = array_at(start + -(uintptr_t)start % ALIGNMENT, dtype, rank, shape);
-  return array && !set_base_object(array, Py_NewRef(owner)) ? Py_NewRef(array) : NULL;
+  return array && !set_base_object(array, Py_NewRef(base)) ? Py_NewRef(array) : NULL;
 }
 
-PyObject* new_numpy(PyObject* shape, PyObject* dtype, const Type* type, bool aligned) {
+// A slice of the array refers to its base, and not to it.
+static bool is_unused(const NumPyArray* array) {
+  return Py_REFCNT((PyObject*)array) == 1 && Py_REFCNT(array->base) == 1;
+}
+
+static bool has_form(const NumPyArray* array, PyObject* dtype, int rank, const int64_t* shape) {
+  bool is_same = array->dtype == dtype && array->rank == rank;
+  for (int axis = 0; is_same && axis < rank; axis++) is_same = array->shape[axis] == shape[axis];
+  return is_same;
+}
+
+static PyObject* recent_array(PyObject* dtype, int rank, const int64_t* shape, int64_t room) {
+  static PyObject* recent[RECENT];
+  static int oldest;
+  for (int at = 0; at < RECENT; at++) {
+    const NumPyArray* array = (NumPyArray*)recent[at];
+    if (array && is_unused(array) && has_form(array, dtype, rank, shape))
+      return Py_NewRef(recent[at]);
+  }
+  PyObject* array = aligned_array(dtype, rank, shape, room);
+  OWNED dropped = recent[oldest];
+  recent[oldest] = Py_XNewRef(array), oldest = (oldest + 1) % RECENT;
+  return array;
+}
+
+PyObject* new_numpy(PyObject* shape, PyObject* dtype, const Type* type, bool to_hand_over) {
   int64_t lengths[NUMPY_AXES], bytes = type->bytes;
   Py_ssize_t rank = PyTuple_Size(shape);
   if (rank < 0) return NULL;
@@ -57,8 +79,9 @@ PyObject* new_numpy(PyObject* shape, PyObject* dtype, const Type* type, bool ali
     fits = !__builtin_mul_overflow(bytes, lengths[axis], &bytes) && bytes < INT64_MAX - ALIGNMENT;
   }
   if (!fits) return PyErr_Format(PyExc_MemoryError, "no array can have the shape %R", shape);
-  return aligned ? aligned_array(dtype, rank, lengths, type, bytes)
-                 : array_at(NULL, dtype, rank, lengths);
+  if (!to_hand_over) return array_at(NULL, dtype, rank, lengths);
+  int64_t room = (bytes + ALIGNMENT) / type->bytes;
+  return (bytes <= SMALL_BYTES ? recent_array : aligned_array)(dtype, rank, lengths, room);
 }
 
 hashaccel_array array_of_numpy(PyObject* array, const Type* type) {

@@ -198,6 +198,7 @@ class _Jax(Kind):
 
     def __init__(self) -> None:
         self.jax: Any = sys.modules["jax"]
+        self._x64: Any = getattr(self.jax, "enable_x64", None)
         self._host_of = functools.lru_cache(self._find_host)
 
     def view(self, name: str, array: Any, packed: bool) -> View:
@@ -223,9 +224,11 @@ class _Jax(Kind):
         return self.jax.numpy.zeros(shape, dtype, device=like.device)
 
     def host(self, like: Any) -> Host:
-        # A sharding is hashed and compared in Python. Its device is not, but is private and so may go.
-        sharding = like.sharding
-        return self._host_of(getattr(sharding, "_device", sharding), self.jax.config.jax_enable_x64)
+        # The public names run Python, as does hashing a sharding. These are private, and so may go.
+        try:
+            return self._host_of(like._sharding._device, self._x64.value)
+        except AttributeError:
+            return self._host_of(like.sharding, self.jax.config.jax_enable_x64)
 
     def _find_host(self, place: Any, is_wide: bool) -> Host:
         """`place` is a device or a sharding."""

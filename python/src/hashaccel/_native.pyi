@@ -26,6 +26,9 @@ def invoke(function: Any, /, *arguments: Any) -> None:
     An argument is None, an integer that is not negative, or a Handle. Bytes and ctypes objects go by pointer.
     """
 
+def number_from(function: Any, /, *arguments: Any) -> int:
+    """The same, for a function that gives a uint64_t through its last argument."""
+
 class Handle:
     """Owns what `create` makes through its last argument, and is passed to C as it is."""
 

@@ -7,7 +7,7 @@ from . import _abi as abi
 from ._call import id_type
 from ._device import Device
 from ._library import InvalidArgument, Owner, choice, integer, lib
-from ._native import Batch, Call, Handle, invoke
+from ._native import Batch, Call, Handle, number_from
 from ._sides import agree, columns_of, has_list, sides, typed
 from ._types import Array, Keys
 
@@ -60,7 +60,7 @@ class Matches(Owner):
         self._like, self._device, self._handle = batch.first, batch.device, handle
 
     def __len__(self) -> int:
-        return _count(self._handle)
+        return number_from(lib.matches_get_count, self._handle)
 
     def pairs(
         self, start: int = 0, stop: int | None = None, *, id_dtype: Any = None
@@ -69,12 +69,6 @@ class Matches(Owner):
         call, chosen = Call(self._like, self._device), range(len(self))[start:stop]
         dtype = id_type(call, id_dtype)
         return call.pairs(lib.matches_write, self._handle, chosen.start, len(chosen), dtype)
-
-
-def _count(matches: Handle) -> int:
-    pairs = ctypes.c_uint64()
-    invoke(lib.matches_get_count, matches, pairs)
-    return pairs.value
 
 
 def _index(right: Batch, nulls_equal: bool) -> Handle:
@@ -132,7 +126,8 @@ def join(
     """
     first, second = sides(left, right, left_mask, right_mask, device)
     matches = _join(first, second, how, nulls_equal)
-    return first.pairs(lib.matches_write, matches, 0, _count(matches), id_type(first, id_dtype))
+    count = number_from(lib.matches_get_count, matches)
+    return first.pairs(lib.matches_write, matches, 0, count, id_type(first, id_dtype))
 
 
 def _join(left: Batch, right: Batch, how: str, nulls_equal: bool) -> Handle:
@@ -150,7 +145,8 @@ def join_count(
     device: Device | str | None = None,
 ) -> int:
     """The number of pairs that `join` would give, without making them."""
-    return _count(_join(*sides(left, right, left_mask, right_mask, device), how, nulls_equal))
+    matches = _join(*sides(left, right, left_mask, right_mask, device), how, nulls_equal)
+    return number_from(lib.matches_get_count, matches)
 
 
 class Slots(NamedTuple):

@@ -10,7 +10,7 @@ from . import _abi as abi
 from ._call import id_type
 from ._device import Device, device_of
 from ._library import InvalidArgument, Owner, TableFull, check, choice, integer, lib, text
-from ._native import TYPES, Batch, Call, Handle, sized
+from ._native import TYPES, Batch, Call, Handle, number_from, sized
 from ._types import NAMES, Array, Keys, Layout
 
 _RULES = {
@@ -286,9 +286,7 @@ class Table(Owner):
             room = max(room, self._rows_to_export()) * 5 // 4 + 1
 
     def _rows_to_export(self) -> int:
-        rows = ctypes.c_uint64()
-        check(lib.table_export(self._stream, self._handle, None, ctypes.byref(rows)))
-        return rows.value
+        return number_from(lib.table_export, self._stream, self._handle, None)
 
     def _export_at_most(self, room: int, like: Array) -> tuple[Array, Array]:
         call, out, rows = Call(like, self.device), sized(abi.export_outputs), ctypes.c_uint64()

@@ -37,12 +37,6 @@ def kind(request):
         yield request.param
 
 
-@pytest.fixture
-def new_jax(monkeypatch):
-    """The package has learnt nothing of JAX."""
-    monkeypatch.setitem(ha._kinds.KINDS, type(jnp.zeros(1)), ha._kinds._Jax())
-
-
 @pytest.mark.parametrize("count", [1, 99, 2**20 + 1])
 def test_tables_read_and_write_the_arrays_themselves(kind, count, monkeypatch):
     make, _, address = KINDS[kind]
@@ -81,6 +75,30 @@ def test_every_result_is_of_the_kind_that_came_in(kind):
     one, none = ([1], np.uint32), ([0], np.uint32)
     check(ha.reserve_slots(*[zero] * 4, bucket_size=1), one, one, none, none, ([1], bool))
     check([zero], none)
+
+
+def test_later_calls_leave_a_result_and_its_parts_as_they_are(kind):
+    make, index = KINDS[kind][0], ha.Index("int32")
+    keys, mask = np.arange(64, dtype=np.int32), make(np.arange(64) < 40)
+    index.insert(keys)
+    held = index.find(make(keys)), np.asarray(index.find(make(keys)))[8:]
+    rows = ha.group(make(keys), mask).rows
+    for _ in range(40):
+        index.find(make(keys[::-1].copy()))
+        ha.group(make(keys % 2), mask)
+        gc.collect(0)
+    for got, expected in zip((*held, rows), (keys, keys[8:], keys[:40]), strict=True):
+        assert_array_equal(got, expected)
+
+
+def test_jax_s_queued_work_reads_a_result_that_was_dropped():
+    slowly = jax.jit(lambda x: jax.lax.fori_loop(0, 10**4, lambda _, total: total * 3 + x, x))
+    index, keys = ha.Index("int32"), jnp.arange(4000)
+    absent, expected = keys + 4000, np.asarray(slowly(index.insert(keys)[0]))
+    totals = slowly(index.find(keys))
+    for _ in range(40):
+        index.find(absent)
+    assert_array_equal(totals, expected)
 
 
 @pytest.mark.parametrize("groups", [1, 49, 50, 99, 100])
@@ -185,8 +203,8 @@ def test_jax_s_arrays_of_every_type_are_read_by_their_buffers(dtype, monkeypatch
         assert_array_equal(np.asarray(table.find(given)[0]), numbers, strict=True)
 
 
-@pytest.mark.parametrize("change", ["gone", "changed", "guarded"])
-def test_jax_s_results_need_none_of_its_private_functions(change, new_jax, monkeypatch):
+@pytest.mark.parametrize("change", ["gone", "changed", "guarded", "older"])
+def test_jax_s_results_need_none_of_its_private_names(change, monkeypatch):
     table, keys = ha.Map("int32", "int32"), jnp.array([4, 4])
     table.insert([4], [4])
     with monkeypatch.context() as patch:
@@ -194,6 +212,9 @@ def test_jax_s_results_need_none_of_its_private_functions(change, new_jax, monke
             patch.delattr(jax, "_src")
         elif change == "changed":
             patch.setattr(jax, "_src", NS(lib=NS(xla_client=NS(batched_device_put=lambda: None))))
+        elif change == "older":
+            patch.delattr(jax, "enable_x64")
+        patch.setitem(ha._kinds.KINDS, type(keys), ha._kinds._Jax())
         with jax.transfer_guard("disallow" if change == "guarded" else "allow"):
             values, found = table.find(keys)
     assert isinstance(values, jax.Array) and (values + found).tolist() == [5, 5]
