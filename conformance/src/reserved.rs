@@ -43,11 +43,11 @@ pub(crate) fn is_enough<T: PartialEq>(
         peak <= bytes && bytes <= peak * 3 / 2 * slack + 1024,
         "{bytes} bytes for a peak of {peak}"
     );
-    for cap in [None, Some(bytes)] {
+    for cap in [Some(bytes), None] {
         let stream = capped(device, cap)?;
         scratch(&stream, true)?;
         holds_just(&stream, bytes)?;
-        // The second call finds what the first has left in the scratch.
+        // The last call, whose outputs the caller may check, finds what another has left in the scratch.
         for _ in 0..1 + usize::from(cap.is_none()) {
             require!(call(&stream)? == answer, "the answer changed, under a cap of {cap:?}");
         }

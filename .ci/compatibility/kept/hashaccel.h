@@ -121,6 +121,28 @@
 // The cap of a stream that has none, as a new one does.
 #define HASHACCEL_NO_SCRATCH_CAP 18446744073709551615ull
 
+// For hashaccel_work.kind: calls of hashaccel_group.
+#define HASHACCEL_WORK_GROUP 1
+
+// Calls of hashaccel_partition.
+#define HASHACCEL_WORK_PARTITION 2
+
+// Joins of any kind: making a hashaccel_join_table, and probing it.
+#define HASHACCEL_WORK_JOIN 3
+
+// Calls of hashaccel_reserve_slots.
+#define HASHACCEL_WORK_SLOTS 4
+
+// For hashaccel_work.flags: keys may come as columns, which need room to be packed.
+#define HASHACCEL_WORK_COLUMNS 1
+
+// For hashaccel_work.flags: keys may come as columns that have nulls.
+#define HASHACCEL_WORK_NULLS 2
+
+// For hashaccel_work.flags: each group or partition has an output of `ids`, which are otherwise kept
+// in scratch.
+#define HASHACCEL_WORK_IDS 4
+
 // A table of keys alone.
 #define HASHACCEL_SET 1
 
@@ -143,7 +165,7 @@
 // For hashaccel_table_reserve_scratch: keys may come as columns, which need room to be packed.
 #define HASHACCEL_SCRATCH_COLUMNS 1
 
-// For hashaccel_table_reserve_scratch: only give the size.
+// For each function that reserves scratch: only give the size, as without a cap.
 #define HASHACCEL_SCRATCH_SIZE_ONLY 2
 
 // Nothing. The first row of a new key is the one reported as new, and its value is stored.
@@ -527,6 +549,32 @@ typedef struct hashaccel_scratch_usage {
   // The most that it has held since its cap was last set.
   uint64_t peak;
 } hashaccel_scratch_usage;
+
+// The calls that scratch is for, by their shapes alone. A number that its kind does not use is zero.
+//
+// A group or partition that has no output of `offsets` takes scratch for them besides.
+typedef struct hashaccel_work {
+  // The size of this struct.
+  uint64_t size;
+  // HASHACCEL_WORK_GROUP, _PARTITION, _JOIN or _SLOTS.
+  uint32_t kind;
+  // Any of HASHACCEL_WORK_COLUMNS, _NULLS and _IDS. One that does not apply has no effect.
+  uint32_t flags;
+  // The most rows of a call. For a join, those of its left side.
+  uint64_t rows;
+  // The most rows of a join's right side.
+  uint64_t right_rows;
+  // The bytes of a key, for all but slots.
+  uint64_t key_bytes;
+  // Those of a partition.
+  uint64_t shards;
+  // For slots, the number of buckets.
+  uint64_t buckets;
+  // For slots, those of one bucket.
+  uint32_t bucket_size;
+  // Zero.
+  uint32_t reserved;
+} hashaccel_work;
 
 // How to make a table. Keys are compared as bytes, and no key or value is reserved.
 typedef struct hashaccel_table_options {
@@ -1045,6 +1093,26 @@ hashaccel_status hashaccel_stream_set_scratch_cap(const struct hashaccel_stream 
 // Reports the stream's scratch. It does not wait.
 hashaccel_status hashaccel_stream_get_scratch_usage(const struct hashaccel_stream *stream,
                                                     struct hashaccel_scratch_usage *usage);
+
+// Readies the stream for these calls, which then take no further scratch, and gives its bytes unless
+// `bytes` is NULL. Under a cap it takes what fits. `flags` is HASHACCEL_SCRATCH_SIZE_ONLY, or 0.
+//
+// After that, a partition or a reservation of slots on buffers allocates no device memory.
+hashaccel_status hashaccel_stream_reserve_scratch(const struct hashaccel_stream *stream,
+                                                  const struct hashaccel_work *work,
+                                                  uint32_t flags,
+                                                  uint64_t *bytes);
+
+// The same for forward with these inputs and options, or for backward if `gradients` is not NULL. All
+// are checked, but nothing is copied, planned or written. It holds whatever the arrays later contain.
+//
+// After that, such a call with a plan and on buffers neither allocates nor waits on a GPU.
+hashaccel_status hashaccel_attention_reserve_scratch(const struct hashaccel_stream *stream,
+                                                     const struct hashaccel_attention_inputs *inputs,
+                                                     const struct hashaccel_attention_options *options,
+                                                     const struct hashaccel_attention_gradients *gradients,
+                                                     uint32_t flags,
+                                                     uint64_t *bytes);
 
 // Makes an empty table on the stream's device.
 hashaccel_status hashaccel_table_create(const struct hashaccel_stream *stream,
