@@ -21,7 +21,7 @@ pub const MOST_COSTLY_PIECES: u64 = 64;
 
 /// What a window starts with of a cap. The rest is for the backend.
 pub fn share_of(cap: u64) -> u64 {
-    cap / 2 & !63
+    (cap / 2) & !63
 }
 
 /// Where an array with an element per row is.
@@ -125,7 +125,7 @@ impl<'a> Window<'a> {
         let mut share = share_of(cap);
         if self.is_recording {
             // Recorded work never gives memory back, so all such calls use one small reservation.
-            let wanted = self.bytes()?.next_power_of_two().min(cap / 8 & !63);
+            let wanted = self.bytes()?.next_power_of_two().min((cap / 8) & !63);
             let wanted = wanted.max(self.bytes_for(self.least())?);
             (self.reserved, share) = (None, 0);
             self.stream
