@@ -6,7 +6,7 @@ use hashaccel_core::op::TableScratch;
 
 use super::RawTable;
 use super::batch::{padded, scratch_bytes};
-use super::window::LEAST_ROWS;
+use super::window::{LEAST_ROWS, share_of};
 use crate::Stream;
 
 /// The batches that scratch is for. The rows of the largest convert into one.
@@ -83,7 +83,7 @@ pub(super) fn reserve_window(
     beside: u64,
 ) -> Result<u64> {
     let cap = stream.scratch_cap()?.unwrap_or(u64::MAX);
-    let most = if bytes(rows)?.saturating_add(beside) <= cap { cap } else { cap / 2 };
+    let most = if bytes(rows)?.saturating_add(beside) <= cap { cap } else { share_of(cap) };
     loop {
         let (bytes, is_least) = (bytes(rows)?, rows <= LEAST_ROWS);
         if bytes <= most || is_least {
