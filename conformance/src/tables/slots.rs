@@ -180,12 +180,13 @@ impl Problem {
         let more = [random.u64(..=4 * rows), random.u64(..=40 * rows)];
         let mut run = |cap| {
             let stream = capped(device, Some(cap))?;
-            let result = self.check_on(device, Some(&stream), random, want, false);
+            let varied = cap % 2 == 1;
+            let result = self.check_on(device, Some(&stream), random, want, varied);
             let result = result.and_then(|result| peak_within_cap(&stream).map(|_| result));
             result.map_err(|stop| stop.within(format!("{}, cap {cap}", self.describe())))
         };
         let floor = needed(run(0)?, 0)?;
-        require!(floor <= 6000 + (rows + buckets) / 8, "{}: {floor} bytes", self.describe());
+        require!(floor <= 6000 + (2 * rows + buckets) / 8, "{}: {floor} bytes", self.describe());
         same_rows("the bytes needed", &[needed(run(floor - 1)?, floor - 1)?], &[floor])?;
         [0].into_iter().chain(more).try_for_each(|more| Ok(run(floor + more)??))
     }

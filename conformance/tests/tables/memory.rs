@@ -87,7 +87,7 @@ fn rows_that_can_find_no_slot_stop_on_the_cpu_with_the_least_scratch() {
     const BUCKETS: u32 = 1 << 24;
     const ROWS: u32 = 100_000;
     let stream = Stream::new(&spy::device(DeviceClass::CPU)).unwrap();
-    stream.set_scratch_cap(Some(40 * u64::from(ROWS))).unwrap();
+    stream.set_scratch_cap(Some(u64::from(ROWS) / 4 + 64)).unwrap();
     let start = Vec::from_iter((0..ROWS).map(|row| 2 * row));
     // No bucket is free; or only an odd one, which even starts and steps never meet.
     for (first_step, second_bucket) in [(1, 1), (2, 0)] {

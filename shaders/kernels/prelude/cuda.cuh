@@ -44,6 +44,7 @@ using f32x4 = Vector<f32, 4>;
 #define group_index (launch.header.first_group + u32(blockIdx.x))
 #define pass_index u32(launch.header.pass)
 #define barrier __syncthreads
+#define global_barrier __syncthreads
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS) entry(const Launch launch)
 

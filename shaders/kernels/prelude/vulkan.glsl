@@ -117,6 +117,12 @@ void store_u16(u64 at, u32 value) {
   store_bits(word_holding(at), 0xffffu << shift_in_word(at), value << shift_in_word(at));
 }
 
+// A barrier that also orders the workgroup's use of global memory.
+void global_barrier() {
+  groupMemoryBarrier();
+  barrier();
+}
+
 shared u32 staged_flags[THREADS];
 
 // Thread `t` of the first `count` stores its flag at byte `at + t`. The whole workgroup calls this.

@@ -13,14 +13,6 @@ struct Place {
   bool has_convoys;
 };
 
-// A barrier that also orders the workgroup's use of global memory, as CUDA's always does.
-FN void global_barrier() {
-#ifdef VULKAN
-  groupMemoryBarrier();
-#endif
-  barrier();
-}
-
 SHARED u32 greatest;
 
 // The least of all the threads' numbers. The whole workgroup calls this.

@@ -6,7 +6,8 @@ use super::Room;
 use super::buckets::{Buckets, Cycle, SEARCH_PACE};
 use super::convoys::{self, Convoy, Queue};
 
-/// Once in this many rounds, it looks for rows that can never be placed, and for convoys.
+/// Once in this many rounds, it looks for rows that can never be placed. It looks for convoys ever
+/// more rarely, since a search that fails can cost as much as all the rounds so far.
 const REVIEW_ROUNDS: u32 = 32;
 
 /// The rows that wait.
@@ -41,11 +42,12 @@ impl<'a> Bitmap<'a> {
     ) -> Option<u32> {
         let mut probes = 0;
         for round in rounds.clone() {
-            if round.is_multiple_of(REVIEW_ROUNDS) {
-                if SEARCH_PACE.saturating_mul(probes) >= buckets.count() as usize {
-                    self.stop_on_full_cycles(buckets, room.0);
-                    probes = 0;
-                }
+            let is_reviewed = round.is_multiple_of(REVIEW_ROUNDS);
+            if is_reviewed && SEARCH_PACE.saturating_mul(probes) >= buckets.count() as usize {
+                self.stop_on_full_cycles(buckets, room.0);
+                probes = 0;
+            }
+            if is_reviewed && round.is_power_of_two() {
                 // Each convoy looks through the rows once, as a round does.
                 let most = room.rows().min(SEARCH_PACE.saturating_mul(round as usize));
                 let (_, convoys, heads) = room.split();

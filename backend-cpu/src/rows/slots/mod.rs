@@ -29,7 +29,8 @@ const AHEAD: usize = 16;
 /// The scratch of a row that is listed.
 const ROW_BYTES: usize = size_of::<Waiting>() + size_of::<Convoy>() + size_of::<Head>();
 
-/// However short scratch is, this many rows can be listed.
+/// However short scratch is, this many rows can be listed, or as many as fit in a bit for each row. So
+/// a round over the bitmap passes few words for each row that waits.
 const LEAST_LISTED: u64 = 128;
 
 /// A row that has no slot yet.
@@ -77,8 +78,9 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     // All is allocated before anything changes.
     let (mut listed, mut words, mut memory) =
         (op.rows, 0, cpu.spare.lease().take(scratch_bytes(op)));
-    while memory.is_err() && listed > LEAST_LISTED {
-        (listed, words) = ((listed / 2).max(LEAST_LISTED), op.rows.div_ceil(64));
+    let least = LEAST_LISTED.max(op.rows / (8 * ROW_BYTES as u64));
+    while memory.is_err() && listed > least {
+        (listed, words) = ((listed / 2).max(least), op.rows.div_ceil(64));
         memory = cpu.spare.lease().take(8 * words + listed * ROW_BYTES as u64);
     }
     let (memory, rows) = (memory?, op.rows as usize);
