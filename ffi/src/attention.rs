@@ -275,8 +275,8 @@ pub unsafe extern "C" fn hashaccel_attention_backward(
 
 /// Joins two results of the same queries over disjoint sets of keys. Each `out` is of any float type.
 ///
-/// `outputs` may be the same pointer as `a`, to merge in place. Arrays of zeros are the result of no
-/// keys, so any number of parts can be added to them in turn. Give sinks to only one of the parts.
+/// To merge in place, give `outputs` the very `out` and `stats` of `a`. Arrays of zeros are the result of
+/// no keys, so any number of parts can be added to them in turn. Give sinks to only one of the parts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hashaccel_attention_merge(
     stream: *const hashaccel_stream,
@@ -287,7 +287,10 @@ pub unsafe extern "C" fn hashaccel_attention_merge(
     // SAFETY: the conventions.
     guard(|| unsafe {
         let stream = stream_of(stream)?;
-        let a = (a != outputs).then(|| read_attended(a, "a", stream)).transpose()?;
+        let tensors = |it: hashaccel_attention_outputs| [it.out, it.stats];
+        let (first, result) = (tensors(read(a, "a")?), tensors(read(outputs, "outputs")?));
+        let is_apart = bytemuck::bytes_of(&first) != bytemuck::bytes_of(&result);
+        let a = is_apart.then(|| read_attended(a, "a", stream)).transpose()?;
         raw_merge(stream, a, read_attended(b, "b", stream)?, read_outputs(outputs, stream)?)
     })
 }

@@ -26,14 +26,14 @@ pub const HASHACCEL_WORK_SLOTS: u32 = 4;
 /// For hashaccel_work.flags: keys may come as columns, which need room to be packed.
 pub const HASHACCEL_WORK_COLUMNS: u32 = 1;
 /// For hashaccel_work.flags: keys may come as columns that have nulls.
-pub const HASHACCEL_WORK_NULLS: u32 = 2;
+pub const HASHACCEL_WORK_NULLS: u32 = 4;
 /// For hashaccel_work.flags: each group or partition has an output of `ids`, which are otherwise kept
 /// in scratch.
-pub const HASHACCEL_WORK_IDS: u32 = 4;
+pub const HASHACCEL_WORK_IDS: u32 = 8;
 
 /// The calls that scratch is for, by their shapes alone. A number that its kind does not use is zero.
 ///
-/// A group or partition that has no output of `offsets` takes scratch for them besides.
+/// A group or partition that has an output of `rows` and none of `offsets` takes scratch for them besides.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct hashaccel_work {

@@ -268,7 +268,8 @@ static void merge_joins_parts_apart_and_in_place(void) {
   OK(hashaccel_attention_merge(stream, &parts[0], &parts[1], &parts[2]));
   NEAR(values[2], 3);
   NEAR(lse, 5 + logf(3));
-  OK(hashaccel_attention_merge(stream, &parts[2], &parts[0], &parts[2]));
+  const hashaccel_attention_outputs totals = parts[2];
+  OK(hashaccel_attention_merge(stream, &totals, &parts[0], &parts[2]));
   NEAR(values[2], 2.5f);
   NEAR(stats[2], 5, 4);
   INVALID(hashaccel_attention_merge(stream, &parts[0], &parts[1], &parts[1]), "out overlaps b.out");

@@ -356,6 +356,12 @@ static void run(const hashaccel_device* device) {
   runs_give_the_cpus_answers(hashaccel_device_stream(device), stream, begin, end_capture,
                              replay_capture);
   CU(cuGraphExecDestroy(captured));
+  hashaccel_stream* capped;
+  OK(hashaccel_stream_wrap_cuda(device, cu_stream, &capped));
+  cut_calls_give_the_cpus_answers(hashaccel_device_stream(device), capped, begin, end_capture,
+                                  replay_capture);
+  CU(cuGraphExecDestroy(captured));
+  hashaccel_stream_destroy(capped);
   tables_keep_their_order_across_streams(device);
   CASE(hashaccel_stream_wrap_cuda, "cu_stream", device, cu_stream, room());
   memory_comes_from_the_allocator_and_goes_back();

@@ -87,6 +87,79 @@ static void make_calls(const hashaccel_stream* on, Side side) {
   OK(hashaccel_matches_write(on, side.matches, 2, &pairs));
 }
 
+enum { CUT_ROWS = 3000, CUT_CALLS = 8 };
+
+typedef struct {
+  uint8_t keys[CUT_ROWS][7];
+  float values[CUT_ROWS], sums[CUT_ROWS];
+  int64_t offsets[4], rows[CUT_ROWS];
+} Cut;
+
+#define PART_OF_CUT(field) \
+  hashaccel_buffer_array(data, offsetof(Cut, field), sizeof((Cut*)0)->field)
+
+static hashaccel_table* make_sums(const hashaccel_stream* on) {
+  hashaccel_table* map;
+  hashaccel_table_options options = {.size = sizeof options,
+                                     .kind = HASHACCEL_MAP,
+                                     .flags = HASHACCEL_TABLE_FIXED,
+                                     .key_bytes = 7,
+                                     .value_bytes = 4,
+                                     .value_dtype = HASHACCEL_F32,
+                                     .capacity = CUT_ROWS};
+  OK(hashaccel_table_create(on, &options, &map));
+  return map;
+}
+
+static void make_cut_calls(const hashaccel_stream* on, hashaccel_table* map,
+                           hashaccel_buffer* data) {
+  hashaccel_rows rows = {.size = sizeof rows, .keys = PART_OF_CUT(keys), .key_bytes = 7};
+  hashaccel_group_outputs shards = {
+      .size = sizeof shards, .offsets = PART_OF_CUT(offsets), .rows = PART_OF_CUT(rows)};
+  hashaccel_row_outputs sums = {.size = sizeof sums, .values = PART_OF_CUT(sums)};
+  hashaccel_insert_options sum = {.size = sizeof sum, .on_duplicate = HASHACCEL_ON_DUPLICATE_SUM};
+  OK(hashaccel_partition(on, &rows, 3, &shards));
+  for (int call = 0; call < CUT_CALLS; ++call) OK(hashaccel_table_find(on, map, &rows, NULL, NULL));
+  rows.values = PART_OF_CUT(values);
+  OK(hashaccel_table_insert(on, map, &rows, &sum, NULL));
+  rows.values = (hashaccel_array){0};
+  OK(hashaccel_table_erase(on, map, &rows, &sums));
+}
+
+/* Any number of calls that a cap cuts into pieces can be recorded. `recorder` is new. */
+static void cut_calls_give_the_cpus_answers(const hashaccel_stream* own,
+                                            const hashaccel_stream* recorder, void (*start)(void),
+                                            void (*finish)(void), void (*launch)(void)) {
+  static Cut got, wanted;
+  hashaccel_device* cpu;
+  OK(hashaccel_device_open("cpu", &cpu));
+  const hashaccel_stream* direct = hashaccel_device_stream(cpu);
+  hashaccel_table *map = make_sums(own), *reference = make_sums(direct);
+  hashaccel_buffer *data, *right;
+  OK(hashaccel_buffer_create(own, sizeof got, &data));
+  OK(hashaccel_buffer_create(direct, sizeof got, &right));
+  OK(hashaccel_stream_wait(own));
+  OK(hashaccel_stream_set_scratch_cap(recorder, 40000));
+  start();
+  make_cut_calls(recorder, map, data);
+  finish();
+  for (int round = 0; round < 2; ++round) {
+    for (size_t at = 0; at < sizeof got; ++at) ((uint8_t*)&got)[at] = rand() % 2;
+    for (int row = 0; row < CUT_ROWS; ++row) got.values[row] = rand() % 9;
+    OK(hashaccel_buffer_write(own, data, 0, &got, sizeof got));
+    OK(hashaccel_buffer_write(direct, right, 0, &got, sizeof got));
+    OK(hashaccel_stream_wait(own));
+    launch();
+    make_cut_calls(direct, reference, right);
+    OK(hashaccel_buffer_read(recorder, data, 0, &got, sizeof got));
+    OK(hashaccel_buffer_read(direct, right, 0, &wanted, sizeof wanted));
+    HOLDS(memcmp(&got, &wanted, sizeof got) == 0);
+  }
+  hashaccel_table_destroy(map), hashaccel_table_destroy(reference);
+  hashaccel_buffer_destroy(data), hashaccel_buffer_destroy(right);
+  hashaccel_device_destroy(cpu);
+}
+
 /* `recorder` records after `start` and until `finish`, and `launch` runs that. */
 static void runs_give_the_cpus_answers(const hashaccel_stream* own,
                                        const hashaccel_stream* recorder, void (*start)(void),

@@ -184,6 +184,9 @@ static void a_map_reduces_erases_and_exports(void) {
   SAME(values, int64_t, 2, -2, -2, 1);
   items.values.bytes = 7;
   INVALID(hashaccel_table_export(stream, map, &items, NULL), "values needs bytes 0..8");
+  items.flags = HASHACCEL_EXPORT_IF_ROOM, keys[0] = 9, count = 0;
+  OK(hashaccel_table_export(stream, map, &items, &count));
+  HOLDS(count == 1 && keys[0] == 9);
 
   hashaccel_probe_lengths lengths = {.size = sizeof lengths};
   OK(hashaccel_table_get_probe_lengths(stream, map, &lengths));

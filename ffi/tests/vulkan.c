@@ -148,6 +148,9 @@ static void run(const hashaccel_device* separate) {
   SAME(refused, uint8_t, 0, 1);
   OK(hashaccel_stream_wait(recorder));
   runs_give_the_cpus_answers(own, recorder, record_anew, end_recording, run_recording);
+  hashaccel_stream_destroy(recorder);
+  OK(hashaccel_stream_wrap_vulkan(device, program.commands, &recorder));
+  cut_calls_give_the_cpus_answers(own, recorder, record_anew, end_recording, run_recording);
 
   hashaccel_device_destroy(device);
   hashaccel_buffer_destroy(buffer);

@@ -2,7 +2,6 @@
 #ifndef HASHACCEL_ATTENTION_HPP
 #define HASHACCEL_ATTENTION_HPP
 
-#include <cstring>
 #include <hashaccel/array.hpp>
 #include <initializer_list>
 #include <optional>
@@ -249,9 +248,7 @@ class Attention {
 // Joins two results of the same queries over disjoint sets of keys. `out` may be `a` itself.
 inline void merge(const StreamRef& on, const AttendedView& a, const AttendedView& b,
                   const Attended& out) {
-  const bool is_in_place = !std::memcmp(&a.raw.out, &out.raw.out, sizeof a.raw.out) &&
-                           !std::memcmp(&a.raw.stats, &out.raw.stats, sizeof a.raw.stats);
-  check(hashaccel_attention_merge(on.stream(), is_in_place ? &out.raw : &a.raw, &b.raw, &out.raw));
+  check(hashaccel_attention_merge(on.stream(), &a.raw, &b.raw, &out.raw));
 }
 
 }  // namespace hashaccel

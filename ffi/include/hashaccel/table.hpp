@@ -107,12 +107,7 @@ class Table {
   }
   // Fills the starts of those arrays that are given, and gives the rows that an export has.
   uint64_t export_to(Span<K> keys = {}, Span<V> values_or_live = {}) const {
-    auto out = sized<hashaccel_export_outputs>();
-    out.keys = keys.array();
-    (kind == HASHACCEL_INDEX ? out.live : out.values) = values_or_live.array();
-    uint64_t rows = 0;
-    check(hashaccel_table_export(stream(), get(), &out, &rows));
-    return rows;
+    return export_with(keys, values_or_live, 0);
   }
   hashaccel_table* get() const noexcept { return table_.get(); }
 
@@ -131,19 +126,26 @@ class Table {
     const auto resize = [&all](uint64_t rows) {
       all.first.resize(rows), all.second.resize(kind == HASHACCEL_SET ? 0 : rows);
     };
-    // Another thread may change the table between the count and the copy.
-    for (resize(export_to()); !all.first.empty(); resize(export_to())) {
-      try {
-        resize(export_to(all.first, all.second));
-        break;
-      } catch (const Error& error) {
-        if (std::string(error.what()).find("keys needs bytes") == std::string::npos) throw;
-      }
+    // Another thread may insert between the count and the copy. Spare room outgrows one that goes
+    // on.
+    uint64_t rows = export_to();
+    while (rows > all.first.size()) {
+      resize(rows + all.first.size() / 4);
+      rows = export_with(all.first, all.second, HASHACCEL_EXPORT_IF_ROOM);
     }
+    resize(rows);
     return all;
   }
 
  private:
+  uint64_t export_with(Span<K> keys, Span<V> values_or_live, uint32_t flags) const {
+    auto out = sized<hashaccel_export_outputs>();
+    out.keys = keys.array(), out.flags = flags;
+    (kind == HASHACCEL_INDEX ? out.live : out.values) = values_or_live.array();
+    uint64_t rows = 0;
+    check(hashaccel_table_export(stream(), get(), &out, &rows));
+    return rows;
+  }
   static hashaccel_table_options typed(const TableOptions& options) {
     auto raw = options.raw;
     raw.kind = kind, raw.key_bytes = sizeof(K), raw.key_dtype = dtype_of<K>;

@@ -118,6 +118,10 @@ pub struct hashaccel_probe_lengths {
     pub mean_miss: f64,
 }
 
+/// An output that is too short, as when another thread has inserted since the rows were counted, is
+/// no error. The export then gives its rows, and writes no array.
+pub const HASHACCEL_EXPORT_IF_ROOM: u32 = 1;
+
 /// The outputs of an export, each optional. They may be longer than its rows.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -130,13 +134,17 @@ pub struct hashaccel_export_outputs {
     pub values: hashaccel_array,
     /// From an index: a byte for each id, 1 if a key has it and else 0.
     pub live: hashaccel_array,
+    /// 0, or HASHACCEL_EXPORT_IF_ROOM.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
 }
 
 plain_data!(
     hashaccel_table_options = 64,
     hashaccel_table_info = 64,
     hashaccel_probe_lengths = 32,
-    hashaccel_export_outputs = 104,
+    hashaccel_export_outputs = 112,
 );
 
 impl hashaccel_table_options {
@@ -241,15 +249,20 @@ pub unsafe extern "C" fn hashaccel_table_export(
     // SAFETY: the conventions.
     guard(|| unsafe {
         let (table, outputs) = (&required(table, "table")?.0, optional(outputs, "outputs")?);
+        check_flags("outputs", outputs.flags, outputs.reserved, HASHACCEL_EXPORT_IF_ROOM)?;
+        let schema = table.schema();
+        let arrays = [
+            ("keys", outputs.keys.get("keys")?, schema.key_bytes),
+            ("values", outputs.values.get("values")?, schema.value_bytes),
+            ("live", outputs.live.get("live")?, 1),
+        ];
         let exported = table.export(Some(stream_of(stream)?), |rows| {
-            let used = |name, array: &hashaccel_array, width: u64| {
-                array.get(name)?.map(|array| array.part(name, 0..rows * width)).transpose()
-            };
-            Ok(RawExport {
-                keys: used("keys", &outputs.keys, table.schema().key_bytes)?,
-                values: used("values", &outputs.values, table.schema().value_bytes)?,
-                live: used("live", &outputs.live, 1)?,
-            })
+            let [keys, values, live] = arrays.map(|(name, array, width)| {
+                array.map(|array| array.part(name, 0..rows * width)).transpose()
+            });
+            let used = || Ok(RawExport { keys: keys?, values: values?, live: live? });
+            let if_room = outputs.flags & HASHACCEL_EXPORT_IF_ROOM != 0;
+            used().or_else(|short| if if_room { Ok(RawExport::default()) } else { Err(short) })
         })?;
         give(rows, exported);
         Ok(())

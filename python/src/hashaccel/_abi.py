@@ -41,8 +41,8 @@ WORK_PARTITION = 2
 WORK_JOIN = 3
 WORK_SLOTS = 4
 WORK_COLUMNS = 1
-WORK_NULLS = 2
-WORK_IDS = 4
+WORK_NULLS = 4
+WORK_IDS = 8
 SET = 1
 MAP = 2
 INDEX = 3
@@ -51,6 +51,7 @@ TABLE_SEEDED = 2
 TABLE_AS_SAVED = 4
 SCRATCH_COLUMNS = 1
 SCRATCH_SIZE_ONLY = 2
+EXPORT_IF_ROOM = 1
 ON_DUPLICATE_FIRST = 0
 ON_DUPLICATE_ANY = 1
 ON_DUPLICATE_LAST = 2
@@ -305,6 +306,8 @@ class export_outputs(ctypes.Structure):
         ("keys", array),
         ("values", array),
         ("live", array),
+        ("flags", ctypes.c_uint32),
+        ("reserved", ctypes.c_uint32),
     )
 
 
