@@ -193,6 +193,12 @@ impl Passes<'_> {
     /// The stream's scratch, with at least `bytes` and any contents. Earlier results are void.
     /// After a failure it still has what is reserved, and what the operation got before.
     pub fn scratch(&mut self, bytes: u64) -> Result<Address> {
+        self.hold_scratch(bytes)?;
+        self.scratch.passes.iter().for_each(|memory| self.keep(memory));
+        Ok(self.scratch.passes.as_ref().map_or(0, |memory| memory.address))
+    }
+
+    fn hold_scratch(&mut self, bytes: u64) -> Result<()> {
         let (bytes, room) = (bytes.max(1).next_multiple_of(16), self.scratch_room());
         if bytes > room {
             return Err(self.meter.refusal(bytes, self.idle_bytes()));
@@ -201,8 +207,7 @@ impl Passes<'_> {
             self.enlarge_scratch(scratch_size(bytes).min(room))?;
         }
         self.has_scratch = true;
-        self.scratch.passes.iter().for_each(|memory| self.keep(memory));
-        Ok(self.scratch.passes.as_ref().map_or(0, |memory| memory.address))
+        Ok(())
     }
 
     fn enlarge_scratch(&mut self, bytes: u64) -> Result<()> {
@@ -218,7 +223,7 @@ impl Passes<'_> {
 
     /// Has the stream hold at least this much scratch from now on.
     pub fn reserve_scratch(&mut self, bytes: u64) -> Result<()> {
-        self.scratch(bytes)?;
+        self.hold_scratch(bytes)?;
         self.scratch.reserved = self.scratch.reserved.max(bytes.next_multiple_of(16));
         Ok(())
     }

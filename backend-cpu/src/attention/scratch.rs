@@ -67,11 +67,7 @@ impl<'a> Lease<'a> {
         bytes: usize,
     ) -> Result<Team<'a>> {
         let spare = self.spare;
-        let own = || {
-            let kept = spare.blocks.lock().pop().filter(|block| block.len() >= bytes);
-            kept.map_or_else(|| spare.memory(bytes as u64), Ok).map(Piece::Own)
-        };
-        let mut take = || self.take_reserved(bytes as u64).map_or_else(own, Ok);
+        let mut take = || self.take_any(bytes as u64);
         let mut blocks = Vec::with_capacity(workers);
         blocks.push(take()?);
         blocks.extend((1..workers).map_while(|_| take().ok()));
@@ -94,12 +90,6 @@ impl Team<'_> {
 
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        let mut spare = self.spare.blocks.lock();
-        let room = self.threads.count().saturating_sub(spare.len());
-        let own = self.blocks.drain(..).filter_map(|piece| match piece {
-            Piece::Own(memory) => Some(memory),
-            Piece::Reserved { .. } => None,
-        });
-        spare.extend(own.take(room));
+        self.spare.keep_pieces(self.blocks.drain(..), self.threads.count());
     }
 }

@@ -29,8 +29,22 @@ pub enum Piece {
 
 impl Spare {
     pub fn lease(&self) -> Lease<'_> {
-        let idle = || self.undo.lock().as_ref().filter(|it| Arc::strong_count(it) == 1).cloned();
+        // Unlike a look at the count, `get_mut` comes after the last user's writes.
+        let idle = || {
+            self.undo.lock().as_mut().and_then(|it| Arc::get_mut(it).is_some().then(|| it.clone()))
+        };
         Lease { spare: self, block: (self.reserved().undo > 0).then(idle).flatten(), used: 0 }
+    }
+
+    /// Keeps the memory of these for later calls, up to so many blocks in all.
+    pub fn keep_pieces(&self, pieces: impl IntoIterator<Item = Piece>, most: usize) {
+        let own = pieces.into_iter().filter_map(|piece| match piece {
+            Piece::Own(memory) => Some(memory),
+            Piece::Reserved { .. } => None,
+        });
+        let mut blocks = self.blocks.lock();
+        let room = most.saturating_sub(blocks.len());
+        blocks.extend(own.take(room));
     }
 
     /// Answers an operation that sizes or reserves what a lease gives out. Under a cap it reserves what
@@ -65,7 +79,15 @@ impl Lease<'_> {
         self.take_reserved(bytes).map_or_else(|| self.spare.memory(bytes).map(Piece::Own), Ok)
     }
 
-    /// The same, which starts with so many zeros in either case.
+    /// A piece with any contents, which may be larger: it can be one that was [kept](Spare::keep_pieces).
+    pub fn take_any(&mut self, bytes: u64) -> Result<Piece> {
+        let spare = self.spare;
+        let kept = || spare.blocks.lock().pop().filter(|block| block.len() as u64 >= bytes);
+        let piece = self.take_reserved(bytes).or_else(|| kept().map(Piece::Own));
+        piece.map_or_else(|| spare.memory(bytes).map(Piece::Own), Ok)
+    }
+
+    /// As [`take`](Self::take), but it starts with so many zeros in either case.
     pub fn take_with_zeros(&mut self, bytes: u64, zeros: usize) -> Result<Piece> {
         let piece = self.take(bytes)?;
         if let Piece::Reserved { len, .. } = piece {
@@ -76,10 +98,14 @@ impl Lease<'_> {
     }
 
     /// A piece of the reserved block, if that has room.
-    pub fn take_reserved(&mut self, bytes: u64) -> Option<Piece> {
+    fn take_reserved(&mut self, bytes: u64) -> Option<Piece> {
         let (block, start) = (self.block.as_ref()?, self.used.next_multiple_of(64));
         let len = usize::try_from(bytes).ok()?;
         self.used = start.checked_add(len).filter(|&end| end <= block.len())?;
+        if cfg!(debug_assertions) {
+            // SAFETY: the bytes are this piece's. As NaNs, they spoil an answer that reads them unwritten.
+            unsafe { block.as_ptr().add(start).write_bytes(0xff, len) };
+        }
         Some(Piece::Reserved { block: block.clone(), start, len })
     }
 }

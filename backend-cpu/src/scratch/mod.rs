@@ -25,7 +25,7 @@ pub struct Spare {
     /// Reserved for batches that may have to be taken back, and for each [`Lease`]. It is shared while
     /// in use.
     pub undo: Mutex<Option<Arc<Memory>>>,
-    /// For attention's threads, where too little is reserved. Each is taken out while in use.
+    /// For attention's threads and slot reservation, where too little is reserved. Each is taken out while in use.
     pub blocks: Mutex<Vec<Memory>>,
     /// The bytes reserved of `stages`, `sorted` and `undo`. Only a cap with no room for them frees them.
     reserved: [AtomicUsize; 3],

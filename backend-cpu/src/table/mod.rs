@@ -104,9 +104,15 @@ impl Table {
     }
 
     fn scratch(&self, cpu: &Cpu, op: &mut TableScratch) -> Result<()> {
-        let rows = usize::try_from(op.rows).unwrap_or(usize::MAX);
+        self.scratch_sorting(cpu, op, op.rows)
+    }
+
+    /// The same, where only batches of up to `sorted_rows` can be sorted.
+    fn scratch_sorting(&self, cpu: &Cpu, op: &mut TableScratch, sorted_rows: u64) -> Result<()> {
+        let [rows, sorted_rows] =
+            [op.rows, sorted_rows].map(|rows| usize::try_from(rows).unwrap_or(usize::MAX));
         let (mut undo, mut stages) = (undo::scratch_bytes(self, rows), Scratch::bytes(cpu, rows));
-        let mut cells = sorted::scratch_bytes(cpu, self, rows);
+        let mut cells = sorted::scratch_bytes(cpu, self, sorted_rows);
         let fits = |undo, stages, sorted| {
             op.reserve == 0 || cpu.spare.allows_shares(Shares { stages, sorted, undo })
         };

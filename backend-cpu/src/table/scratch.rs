@@ -13,8 +13,7 @@ pub fn of_index(cpu: &Cpu, create: &CreateTable, op: &GroupScratch) -> Result<u6
     let mut index = Table::new(cpu, &empty)?;
     // Only its sizes are read, so it needs no memory to match.
     index.store.view.layout = index.spec.layout(create.capacity)?;
-    // A lookup takes scratch only to sort a chunk, which has no more rows than there are buckets.
-    let rows = op.rows.max(op.probes.min(index.store.view.layout.buckets().into()));
-    let mut scratch = TableScratch { rows, reserve: op.reserve, ..Default::default() };
-    index.scratch(cpu, &mut scratch).map(|()| scratch.bytes)
+    // An index sorts only lookups, and those take no other scratch.
+    let mut scratch = TableScratch { rows: op.rows, reserve: op.reserve, ..Default::default() };
+    index.scratch_sorting(cpu, &mut scratch, op.probes).map(|()| scratch.bytes)
 }

@@ -47,7 +47,10 @@ fn takes_only_what_was_reserved(
             |stream| {
                 let mut staged = staged.borrow_mut();
                 staged.stream = stream.clone();
-                if is_backward { staged.run_backward(plan) } else { staged.run(plan) }
+                if is_backward { staged.run_backward(plan) } else { staged.run(plan) }?;
+                stream.wait()?;
+                // Only forward always repeats its bits.
+                Ok(format!("{:?}", staged.output()))
             },
         )?;
     }

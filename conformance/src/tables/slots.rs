@@ -181,7 +181,10 @@ impl Problem {
         let mut run = |cap| {
             let stream = capped(device, Some(cap))?;
             let varied = cap % 2 == 1;
-            let result = self.check_on(device, Some(&stream), random, want, varied);
+            let mut check = || self.check_on(device, Some(&stream), random, want, varied);
+            // With the most room, a second call gets the scratch as the first left it.
+            let result =
+                if cap > 6000 + 4 * rows { check().and_then(|_| check()) } else { check() };
             let result = result.and_then(|result| peak_within_cap(&stream).map(|_| result));
             result.map_err(|stop| stop.within(format!("{}, cap {cap}", self.describe())))
         };

@@ -2,7 +2,7 @@
 
 use hashaccel_core::Result;
 use hashaccel_core::op::{GroupScratch, SlotsScratch};
-use hashaccel_shaders::rows::{HashToShards, PackColumn};
+use hashaccel_shaders::rows::{HashToShards, PackColumn, WritePiece};
 
 use super::{group_scratch_bytes, prepare_grouping, slots};
 use crate::scan::Scan;
@@ -17,6 +17,7 @@ pub fn of_group(passes: &mut Passes<'_>, op: &mut GroupScratch) -> Result<()> {
     } else if op.reserve != 0 {
         passes.prepare::<PackColumn>(&[])?;
         passes.prepare::<HashToShards>(&[])?;
+        passes.prepare::<WritePiece>(&[])?;
         prepare_grouping(passes)?;
     }
     op.bytes = passes.provide(bytes, 0, op.reserve)?;

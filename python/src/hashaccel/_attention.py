@@ -283,7 +283,8 @@ def reserve_attention_scratch(
     """Readies the current stream for `attention` with these arguments, and gives the bytes it takes.
 
     With `dout` it is for backward instead, with this `dtype` and the `gradients` of these inputs, such
-    as `("q", "bias")`. The arguments are checked, and nothing is computed.
+    as `("q", "bias")`. The arguments are checked, and nothing is computed. Those gradients are
+    allocated for the length of the call, even with `size_only`.
     """
     if unknown := [name for name in gradients if name not in Gradients._fields]:
         raise InvalidArgument(f"gradients has {unknown}; pass any of {Gradients._fields}")

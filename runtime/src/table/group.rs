@@ -220,6 +220,17 @@ pub unsafe fn raw_group<'a>(
             let used = array.part("offsets", 0..(groups + 1) * width)?;
             batch.call.array("offsets", used, Access::Write, width)?
         }
+        None if members == 0 && !options.count_rows => {
+            // Only ids are wanted, so nothing is sorted.
+            batch.call.run(|| match shards {
+                // SAFETY: the keys and ids have the window's rows.
+                Some(shards) => {
+                    batch.window.each(|piece| unsafe { numbering.assign(piece, shards) })
+                }
+                None => Ok(()),
+            })?;
+            return Ok((groups, rows));
+        }
         None => batch.allocate((groups + 1) * width)?,
     };
 

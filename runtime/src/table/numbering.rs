@@ -59,7 +59,8 @@ impl Numbering<'_> {
         unsafe { self.stream.submit(find) }.map(drop)
     }
 
-    unsafe fn assign(&self, piece: &Piece<'_>, shards: u64) -> Result<()> {
+    /// Writes a piece's shards.
+    pub unsafe fn assign(&self, piece: &Piece<'_>, shards: u64) -> Result<()> {
         let (keys, mask) = self.keys.of(piece);
         let assign = AssignShards {
             rows: piece.rows,

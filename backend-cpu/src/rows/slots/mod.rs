@@ -77,19 +77,28 @@ pub fn scratch_bytes(op: &ReserveSlots) -> u64 {
 pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
     // All is allocated before anything changes.
     let (mut listed, mut words, mut memory) =
-        (op.rows, 0, cpu.spare.lease().take(scratch_bytes(op)));
+        (op.rows, 0, cpu.spare.lease().take_any(scratch_bytes(op)));
     let least = LEAST_LISTED.max(op.rows / (8 * ROW_BYTES as u64));
     while memory.is_err() && listed > least {
         (listed, words) = ((listed / 2).max(least), op.rows.div_ceil(64));
-        memory = cpu.spare.lease().take(8 * words + listed * ROW_BYTES as u64);
+        memory = cpu.spare.lease().take_any(8 * words + listed * ROW_BYTES as u64);
     }
-    let (memory, rows) = (memory?, op.rows as usize);
+    let memory = memory?;
     let at = memory.as_ptr() as Address;
     // SAFETY: that scratch, which outlives them.
-    let (bits, mut room) = unsafe {
+    let (bits, room) = unsafe {
         let room = output(at + 8 * words, 0..listed as usize * ROW_BYTES / 4);
         (output(at, 0..words as usize), Room(room))
     };
+    // SAFETY: the caller's promise.
+    unsafe { run(op, bits, room) };
+    cpu.spare.keep_pieces([memory], cpu.threads.count());
+    Ok(())
+}
+
+/// `bits` is empty if `room` can list every row.
+unsafe fn run(op: &ReserveSlots, bits: &mut [u64], mut room: Room<'_>) {
+    let rows = op.rows as usize;
     // SAFETY: the caller's promise.
     let (mut buckets, starts, steps) = unsafe {
         (Buckets::new(op), input::<u32>(op.start, 0..rows), input::<u32>(op.step, 0..rows))
@@ -109,14 +118,13 @@ pub unsafe fn reserve(cpu: &Cpu, op: &ReserveSlots) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { first_round(op, &mut buckets, starts, |row| bitmap.insert(row)) };
         let Some(next) = bitmap.run(&mut buckets, &mut room, round..op.max_probes) else {
-            return Ok(());
+            return;
         };
         let list = room.split().0;
         bitmap.rows(0).for_each(|row| add(list, row));
         round = next;
     }
     listed_rounds(&mut buckets, room, left, round..op.max_probes);
-    Ok(())
 }
 
 /// Reports every row, and tells `waits` of those that take part and get no slot at their start.
