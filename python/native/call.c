@@ -149,11 +149,10 @@ PyObject* add_copy(Call* call, hashaccel_array* field, PyObject* array, const Vi
   }
   OWNED dtype = find_host(call) ? PyObject_GetItem(package.numpy_types, view->dtype) : NULL;
   PyObject* copy = dtype ? add_numpy(call, field, view->shape, dtype, view->type) : NULL;
-  if (copy && view->bytes) {
-    PyThreadState* thread = PyEval_SaveThread();
-    memcpy((void*)field->host, (void*)view->address, view->bytes);
-    PyEval_RestoreThread(thread);
-  }
+  if (!copy || !view->bytes) return copy;
+  PyThreadState* thread = view->bytes > SMALL_BYTES ? PyEval_SaveThread() : NULL;
+  memcpy((void*)field->host, (void*)view->address, view->bytes);
+  if (thread) PyEval_RestoreThread(thread);
   return copy;
 }
 

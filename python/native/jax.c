@@ -1,26 +1,50 @@
-// Handing a NumPy array to JAX. JAX's own code fills the processor's caches, so Python between two
+// Handing NumPy arrays to JAX. JAX's own code fills the processor's caches, so Python between two
 // of its calls would run at half its speed.
 #include "native.h"
 
-static PyObject* form_of(PyObject* forms, const NumPyArray* array) {
-  OWNED key = PyTuple_New(1 + array->rank);
-  if (!key || PyTuple_SetItem(key, 0, Py_NewRef(array->dtype))) return NULL;
-  for (int axis = 0; axis < array->rank; axis++) {
-    PyObject* length = PyLong_FromLongLong(array->shape[axis]);
-    if (!length || PyTuple_SetItem(key, 1 + axis, length)) return NULL;
-  }
-  return look_up(forms, key);
+enum { KNOWN_FORMS = 16, MOST_AXES = 4 };
+
+// JAX's description of the arrays of one type and shape.
+typedef struct {
+  PyObject *description, *dtype;
+  int rank;
+  int64_t shape[MOST_AXES];
+} Form;
+
+// Making a description costs half as much as the rest of a hand-over, so the latest are kept.
+static PyObject* description_of(PyObject* describe, const NumPyArray* array) {
+  static Form known[KNOWN_FORMS];
+  static int oldest;
+  for (const Form* form = known; form < known + KNOWN_FORMS; form++)
+    if (has_form(array, form->dtype, form->rank, form->shape)) return Py_NewRef(form->description);
+
+  OWNED shape = tuple_of(array->rank, array->shape);
+  PyObject* description = shape ? CALL(describe, shape, array->dtype) : NULL;
+  if (!description || array->rank > MOST_AXES) return description;
+  Form made = {Py_NewRef(description), Py_NewRef(array->dtype), array->rank},
+       dropped = known[oldest];
+  for (int axis = 0; axis < array->rank; axis++) made.shape[axis] = array->shape[axis];
+  known[oldest] = made, oldest = (oldest + 1) % KNOWN_FORMS;
+  Py_XDECREF(dropped.description);
+  Py_XDECREF(dropped.dtype);
+  return description;
 }
 
-PyObject* put_in_jax(PyObject* module, PyObject* const* given, Py_ssize_t count) {
-  if (!takes(count, 6, 6)) return NULL;
-  PyObject *put = given[0], *forms = given[1], *sharding = given[2], *devices = given[3];
-  PyObject *otherwise = given[4], *array = given[5];
+static PyObject* hand_over(PyObject* bound, PyObject* array) {
+  PyObject *put, *describe, *sharding, *devices, *otherwise;
+  if (!PyArg_UnpackTuple(bound, "jax_hand_over", 5, 5, &put, &describe, &sharding, &devices,
+                         &otherwise))
+    return NULL;
   if ((PyObject*)Py_TYPE(array) != package.ndarray)
     return PyErr_Format(PyExc_TypeError, "%R is not NumPy's", array);
-  OWNED form = form_of(forms, (NumPyArray*)array);
-  OWNED shards = form ? PyTuple_Pack(1, array) : NULL;
+  OWNED description = description_of(describe, (NumPyArray*)array);
+  OWNED shards = description ? PyTuple_Pack(1, array) : NULL;
   PyObject* made =
-      shards ? CALL(put, form, sharding, shards, devices, /* committed */ Py_True) : NULL;
+      shards ? CALL(put, description, sharding, shards, devices, /* committed */ Py_True) : NULL;
   return made || !forgive_error() ? made : CALL(otherwise, array);
+}
+
+PyObject* jax_hand_over(PyObject* module, PyObject* given) {
+  static PyMethodDef function = {"hand_over", hand_over, METH_O};
+  return PyCFunction_New(&function, given);
 }

@@ -104,7 +104,7 @@ static PyMethodDef functions[] = {
     FAST_METHOD("numpy_view", numpy_view),
     FAST_METHOD("dlpack_view", dlpack_view),
     FAST_METHOD("arrow_views", arrow_views),
-    FAST_METHOD("put_in_jax", put_in_jax),
+    {"jax_hand_over", jax_hand_over, METH_VARARGS, NULL},
     {0},
 };
 

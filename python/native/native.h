@@ -111,7 +111,14 @@ typedef struct {
 } NumPyArray;
 _Static_assert(sizeof(intptr_t) == sizeof(int64_t), "NumPy's sizes are read as 64 bits");
 
-enum { NUMPY_AXES = 64 };
+enum { NUMPY_AXES = 64, SMALL_BYTES = 64 << 10 };
+
+static inline bool has_form(const NumPyArray* array, PyObject* dtype, int rank,
+                            const int64_t* shape) {
+  bool is_same = array->dtype == dtype && array->rank == rank;
+  for (int axis = 0; is_same && axis < rank; axis++) is_same = array->shape[axis] == shape[axis];
+  return is_same;
+}
 
 bool load_numpy(void);
 // `dtype` is NumPy's for the type. An array to hand over is aligned, and must reach no caller as it
@@ -191,4 +198,4 @@ PyObject* reserve_slots_method(Call* call, PyObject* const* given, Py_ssize_t co
 
 // jax.c
 
-PyObject* put_in_jax(PyObject* module, PyObject* const* given, Py_ssize_t count);
+PyObject* jax_hand_over(PyObject* module, PyObject* given);

@@ -5,7 +5,7 @@
 enum { ALIGNMENT = 64 };
 
 // So many of the latest small arrays are kept, to be used again once their library lets go of them.
-enum { RECENT = 16, SMALL_BYTES = 64 << 10 };
+enum { RECENT = 16 };
 
 // These are the same in NumPy 1 and 2.
 enum { NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, WRITEABLE = 0x400 };
@@ -46,12 +46,6 @@ static PyObject* aligned_array(PyObject* dtype, int rank, const int64_t* shape, 
 // A slice of the array refers to its base, and not to it.
 static bool is_unused(const NumPyArray* array) {
   return Py_REFCNT((PyObject*)array) == 1 && Py_REFCNT(array->base) == 1;
-}
-
-static bool has_form(const NumPyArray* array, PyObject* dtype, int rank, const int64_t* shape) {
-  bool is_same = array->dtype == dtype && array->rank == rank;
-  for (int axis = 0; is_same && axis < rank; axis++) is_same = array->shape[axis] == shape[axis];
-  return is_same;
 }
 
 static PyObject* recent_array(PyObject* dtype, int rank, const int64_t* shape, int64_t room) {

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._library import InvalidArgument, lib
-from ._native import TYPES, Handle, View, arrow_views, dlpack_view, invoke, numpy_view, put_in_jax
+from ._native import (
+    TYPES,
+    Handle,
+    View,
+    arrow_views,
+    dlpack_view,
+    invoke,
+    jax_hand_over,
+    numpy_view,
+)
 from ._types import NUMPY_TYPES, Shape
 
 _LEGACY_STREAM = 1
@@ -183,15 +192,6 @@ class _Torch(Kind):
         return array.clone(memory_format=self.torch.contiguous_format)
 
 
-class _Forms(dict[tuple[Any, ...], Any]):
-    """JAX's description of an array, for a NumPy type followed by a shape."""
-
-    def __missing__(self, key: tuple[Any, ...]) -> Any:
-        if len(self) >= 256:
-            self.clear()
-        return self.setdefault(key, sys.modules["jax"].core.ShapedArray(key[1:], key[0]))
-
-
 class _Jax(Kind):
     # On the host, a buffer costs a fraction of what a capsule does. There is none for bfloat16.
     has_buffers = True
@@ -199,7 +199,7 @@ class _Jax(Kind):
     def __init__(self) -> None:
         self.jax: Any = sys.modules["jax"]
         self._x64: Any = getattr(self.jax, "enable_x64", None)
-        self._host_of = functools.lru_cache(self._find_host)
+        self._hosts: dict[bool, dict[Any, Host]] = {False: {}, True: {}}
 
     def view(self, name: str, array: Any, packed: bool) -> View:
         if isinstance(array, self.jax.core.Tracer):
@@ -226,9 +226,11 @@ class _Jax(Kind):
     def host(self, like: Any) -> Host:
         # The public names run Python, as does hashing a sharding. These are private, and so may go.
         try:
-            return self._host_of(like._sharding._device, self._x64.value)
+            place, is_wide = like._sharding._device, self._x64.value
         except AttributeError:
-            return self._host_of(like.sharding, self.jax.config.jax_enable_x64)
+            place, is_wide = like.sharding, self.jax.config.jax_enable_x64
+        hosts = self._hosts[is_wide]
+        return hosts.get(place) or hosts.setdefault(place, self._find_host(place, is_wide))
 
     def _find_host(self, place: Any, is_wide: bool) -> Host:
         """`place` is a device or a sharding."""
@@ -237,11 +239,11 @@ class _Jax(Kind):
         if len(devices) != 1 or devices[0].platform != "cpu":
             return Host({}, lambda array: self.jax.device_put(array, place), id_type)
         sharding = self.jax.sharding.SingleDeviceSharding(devices[0])
-        hand_over = functools.partial(self.jax.device_put, device=sharding)
+        hand_over: Callable[[Any], Any] = functools.partial(self.jax.device_put, device=sharding)
         # What `device_put` ends with, for a tenth of its cost. It is private too.
         with contextlib.suppress(AttributeError):
             put = self.jax._src.lib.xla_client.batched_device_put
-            hand_over = functools.partial(put_in_jax, put, _Forms(), sharding, devices, hand_over)
+            hand_over = jax_hand_over(put, self.jax.core.ShapedArray, sharding, devices, hand_over)
         return Host(NUMPY_TYPES if is_wide else _NARROW_TYPES, hand_over, id_type)
 
 

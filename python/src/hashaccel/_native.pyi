@@ -66,16 +66,15 @@ def dlpack_view(name: str, capsule: Any, /) -> View:
 def arrow_views(name: str, /, *capsules: Any) -> list[View]:
     """Each column of a stream, or of a schema and an array."""
 
-def put_in_jax(
+def jax_hand_over(
     put: Callable[..., Any],
-    forms: dict[tuple[Any, ...], Any],
+    describe: Callable[[tuple[int, ...], Any], Any],
     sharding: Any,
     devices: tuple[Any, ...],
     otherwise: Callable[[Any], Any],
-    array: Any,
     /,
-) -> Any:
-    """A NumPy array as JAX's, by its `batched_device_put` or, if that fails, `otherwise`."""
+) -> Callable[[Any], Any]:
+    """What gives a NumPy array as JAX's, by its `batched_device_put` or, if that fails, `otherwise`."""
 
 class Call:
     """Results are of the kind of the `first` array. By default the call runs where that lives."""

@@ -125,13 +125,9 @@ def join(
     side takes the other's types.
     """
     first, second = sides(left, right, left_mask, right_mask, device)
-    matches = _join(first, second, how, nulls_equal)
+    matches = _probe(_index(second, nulls_equal), second.key_types(), first, how)
     count = number_from(lib.matches_get_count, matches)
     return first.pairs(lib.matches_write, matches, 0, count, id_type(first, id_dtype))
-
-
-def _join(left: Batch, right: Batch, how: str, nulls_equal: bool) -> Handle:
-    return _probe(_index(right, nulls_equal), right.key_types(), left, how)
 
 
 def join_count(
@@ -145,7 +141,8 @@ def join_count(
     device: Device | str | None = None,
 ) -> int:
     """The number of pairs that `join` would give, without making them."""
-    matches = _join(*sides(left, right, left_mask, right_mask, device), how, nulls_equal)
+    first, second = sides(left, right, left_mask, right_mask, device)
+    matches = _probe(_index(second, nulls_equal), second.key_types(), first, how)
     return number_from(lib.matches_get_count, matches)
 
 

@@ -31,13 +31,16 @@ def agree(left: list[str], right: list[str]) -> bool:
 
 
 def has_list(keys: Keys) -> bool:
-    return any(map(_is_list, keys)) if isinstance(keys, tuple) else KINDS[type(keys)] is None
+    return any(map(_is_list, keys)) if isinstance(keys, tuple) else _is_list(keys)
 
 
 def sides(
     left: Keys, right: Keys, left_mask: Array, right_mask: Array, device: Device | str | None
 ) -> tuple[Batch, Batch]:
     """By default they are on the device of the first array, which a list is not."""
+    if KINDS[type(left)] and KINDS[type(right)]:
+        first = Batch(left, left_mask, device)
+        return first, Batch(right, right_mask, first.device)
     if not has_list(left):
         first = Batch(left, left_mask, device)
         right = typed("right", right, columns_of(first)) if has_list(right) else right

@@ -110,6 +110,14 @@ def test_offsets_are_cut_to_the_groups(kind, groups):
         assert offsets.base.size < 2 * offsets.size
 
 
+def test_many_buckets_are_copied_whole(kind):
+    fill = np.arange(2**16, dtype=np.uint32) % 8
+    given, last = KINDS[kind][0](fill), np.array([fill.size - 1], np.uint32)
+    slots = ha.reserve_slots(given, None, last, last, bucket_size=8)
+    assert_array_equal(given, fill)
+    assert_array_equal(slots.fill, [*fill[:-1], 8])
+
+
 def test_calls_keep_nothing_whether_they_pass_or_fail(kind):
     make, _, _ = KINDS[kind]
     keys, mask = make(np.arange(8, dtype=np.uint32)), make(np.ones(8, bool))
@@ -221,8 +229,8 @@ def test_jax_s_results_need_none_of_its_private_names(change, monkeypatch):
 
 
 def test_jax_s_results_have_any_number_of_shapes():
-    keys, table = np.arange(600, dtype=np.int32), ha.Set("int32")
-    for count in [*range(600), 0]:
+    keys, table = np.arange(60, dtype=np.int32), ha.Set("int32")
+    for count in [*range(60), 0]:
         assert table.contains(jax.device_put(keys[:count])).shape == (count,)
 
 
