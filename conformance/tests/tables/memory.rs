@@ -138,3 +138,23 @@ fn a_padded_partition_with_a_mask_does_not_wait() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn openings_of_one_device_share_what_is_reserved_and_leave_none_counted() -> Result<()> {
+    let backends = crate::common::plugins();
+    let (open, work) = (|| backends.open("cpu/threads=5"), Work::partition(1000, 2, 3));
+    let held = |device: &Device| device.scratch_usage().map(|usage| usage.held);
+    let (first, second) = (open()?, open()?);
+    first.reserve_scratch(work)?;
+    second.reserve_scratch(work)?;
+    assert_eq!(held(&second), second.scratch_bytes(work));
+    second.set_scratch_cap(Some(0))?;
+    second.set_scratch_cap(None)?;
+    assert_eq!(held(&first), Ok(0));
+
+    first.reserve_scratch(work)?;
+    let _keeps_it_open = Stream::new(&first)?;
+    drop((first, second));
+    assert_eq!(held(&open()?), Ok(0));
+    Ok(())
+}

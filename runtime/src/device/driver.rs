@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytemuck::Zeroable;
 use hashaccel_core::op::{Operation, ReleaseBuffer};
@@ -14,7 +14,8 @@ use hashaccel_core::{Address, Description, DeviceClass, Error, ErrorKind, Handle
 
 use super::allocator::Lent;
 use super::origin::Origin;
-use crate::fork::Pass;
+use crate::fork::{Mutex, Pass};
+use crate::stream::Packing;
 
 /// A backend, linked or loaded.
 #[derive(Clone, Debug)]
@@ -57,6 +58,8 @@ pub struct Driver {
     /// Such as `vulkan:0`, with any settings.
     pub name: String,
     pub description: Description,
+    /// That of the default stream, which all openings share, as they do the backend's scratch.
+    pub packing: Mutex<Weak<Mutex<Packing>>>,
     device: *mut c_void,
     failed: AtomicBool,
     /// The first `Internal` error. It may have come from a release, which reports nothing.
@@ -84,6 +87,7 @@ impl Driver {
             plugin,
             name,
             description,
+            packing: Mutex::default(),
             device,
             failed: AtomicBool::new(false),
             first_fault: OnceLock::new(),

@@ -39,7 +39,7 @@ pub(crate) struct Queue {
     /// Shared while such a call is submitted, so that none falls between reading and clearing.
     submitting: RwLock<()>,
     /// Reserved for the rows that calls pack. It is locked before `submitting`, and before a table.
-    packing: Mutex<Packing>,
+    packing: Arc<Mutex<Packing>>,
     /// Present if the stream is the caller's: the memory that its recorded work may use.
     kept: Option<Mutex<Vec<Allocation>>>,
 }
@@ -64,7 +64,9 @@ impl Queue {
     /// Takes a handle as [`new`](Self::new) does, without setting `faults`.
     fn unzeroed(driver: Arc<Driver>, handle: Handle) -> Result<Self> {
         let faults = Allocation::new(&driver, 4).inspect_err(|_| destroy(&driver, handle))?;
-        let (may_have_faults, submitting, packing) = Default::default();
+        let (may_have_faults, submitting) = Default::default();
+        let packing =
+            if handle == 0 { Packing::of_default_stream(&driver) } else { Arc::default() };
         Ok(Self {
             driver,
             handle,

@@ -1,11 +1,14 @@
 //! A stream's cap on scratch, and the scratch that the runtime takes itself. The backend keeps the count.
 
+use std::sync::Arc;
+
 use hashaccel_core::op::{CapScratch, CountScratch, ScratchStatus};
 use hashaccel_core::{ErrorKind, Result};
 
 use super::Stream;
 use crate::Device;
-use crate::device::driver::Allocation;
+use crate::device::driver::{Allocation, Driver};
+use crate::fork::Mutex;
 
 /// The scratch of a [`Stream`], in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +28,33 @@ pub struct Packing {
     pub memory: Option<Allocation>,
     /// Whether recorded work uses it, so that it must last as long as the stream.
     pub is_recorded: bool,
+    /// Whether it is the default stream's, whose count of scratch outlives it.
+    is_default: bool,
+}
+
+impl Packing {
+    pub(super) fn of_default_stream(driver: &Driver) -> Arc<Mutex<Self>> {
+        let mut known = driver.packing.lock();
+        known.upgrade().unwrap_or_else(|| {
+            let new =
+                Arc::new(Mutex::new(Self { memory: None, is_recorded: false, is_default: true }));
+            *known = Arc::downgrade(&new);
+            new
+        })
+    }
+}
+
+impl Drop for Packing {
+    fn drop(&mut self) {
+        if let Some(Allocation { driver, bytes, .. }) =
+            self.memory.as_ref().filter(|_| self.is_default)
+        {
+            // SAFETY: the operation has no addresses. Only a device that is lost refuses it.
+            let _ = unsafe {
+                driver.submit(0, CountScratch { returned: *bytes, ..Default::default() })
+            };
+        }
+    }
 }
 
 impl Stream {

@@ -229,7 +229,8 @@ impl<'a> Window<'a> {
             return Ok(());
         }
         let lanes = self.widths.iter().map(|&width| scratch_bytes(self.size, width));
-        if let Some(Packing { memory: Some(memory), is_recorded }) = self.reserved.as_deref_mut()
+        if let Some(Packing { memory: Some(memory), is_recorded, .. }) =
+            self.reserved.as_deref_mut()
             && bytes <= memory.bytes
         {
             *is_recorded |= self.is_recording;
