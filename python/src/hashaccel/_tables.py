@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import re
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -26,9 +25,6 @@ _RULE_OPTIONS = {
     rule: abi.insert_options(ctypes.sizeof(abi.insert_options), code)
     for rule, code in _RULES.items()
 }
-
-# A second count cannot tell this refusal from others, as the keys may have been erased again.
-_TOO_SHORT = re.compile("keys needs bytes .* of its array")
 
 Path = str | os.PathLike[str]
 
@@ -275,28 +271,19 @@ class Table(Owner):
         return batch.results(*outputs)
 
     def _export(self, like: Array) -> tuple[Array, Array]:
-        room = self._rows_to_export()
+        room = number_from(lib.table_export, self._stream, self._handle, None)
         while True:
-            try:
-                return self._export_at_most(room, like)
-            except InvalidArgument as error:
-                if not _TOO_SHORT.match(str(error)):
-                    raise
+            call, out = Call(like, self.device), sized(abi.export_outputs)
+            keys, beside = call.output(out.keys, self._key.shape(room), self._key.dtype), None
+            if self._KIND != abi.SET:
+                field = out.values if self._KIND == abi.MAP else out.live
+                beside = call.output(field, self._value.shape(room), self._value.dtype)
+            out.flags, count = abi.EXPORT_IF_ROOM, ctypes.c_uint64()
+            call.run(lib.table_export, self._handle, out, count)
+            if (rows := count.value) <= room:
+                return call.results(keys[:rows], None if beside is None else beside[:rows])
             # Another thread has inserted since the count. The spare room outgrows one that goes on.
-            room = max(room, self._rows_to_export()) * 5 // 4 + 1
-
-    def _rows_to_export(self) -> int:
-        return number_from(lib.table_export, self._stream, self._handle, None)
-
-    def _export_at_most(self, room: int, like: Array) -> tuple[Array, Array]:
-        call, out, rows = Call(like, self.device), sized(abi.export_outputs), ctypes.c_uint64()
-        keys, beside = call.output(out.keys, self._key.shape(room), self._key.dtype), None
-        if self._KIND != abi.SET:
-            field = out.values if self._KIND == abi.MAP else out.live
-            beside = call.output(field, self._value.shape(room), self._value.dtype)
-        call.run(lib.table_export, self._handle, out, rows)
-        keys, beside = keys[: rows.value], None if beside is None else beside[: rows.value]
-        return call.results(keys, beside)
+            room = rows * 5 // 4 + 1
 
 
 class Set(Table):
