@@ -137,11 +137,11 @@
 #define HASHACCEL_WORK_COLUMNS 1
 
 // For hashaccel_work.flags: keys may come as columns that have nulls.
-#define HASHACCEL_WORK_NULLS 2
+#define HASHACCEL_WORK_NULLS 4
 
 // For hashaccel_work.flags: each group or partition has an output of `ids`, which are otherwise kept
 // in scratch.
-#define HASHACCEL_WORK_IDS 4
+#define HASHACCEL_WORK_IDS 8
 
 // A table of keys alone.
 #define HASHACCEL_SET 1
@@ -167,6 +167,10 @@
 
 // For each function that reserves scratch: only give the size, as without a cap.
 #define HASHACCEL_SCRATCH_SIZE_ONLY 2
+
+// An output that is too short, as when another thread has inserted since the rows were counted, is
+// no error. The export then gives its rows, and writes no array.
+#define HASHACCEL_EXPORT_IF_ROOM 1
 
 // Nothing. The first row of a new key is the one reported as new, and its value is stored.
 #define HASHACCEL_ON_DUPLICATE_FIRST 0
@@ -552,7 +556,7 @@ typedef struct hashaccel_scratch_usage {
 
 // The calls that scratch is for, by their shapes alone. A number that its kind does not use is zero.
 //
-// A group or partition that has no output of `offsets` takes scratch for them besides.
+// A group or partition that has an output of `rows` and none of `offsets` takes scratch for them besides.
 typedef struct hashaccel_work {
   // The size of this struct.
   uint64_t size;
@@ -610,6 +614,10 @@ typedef struct hashaccel_export_outputs {
   struct hashaccel_array values;
   // From an index: a byte for each id, 1 if a key has it and else 0.
   struct hashaccel_array live;
+  // 0, or HASHACCEL_EXPORT_IF_ROOM.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
 } hashaccel_export_outputs;
 
 // What a table holds, and its size.
@@ -958,8 +966,8 @@ hashaccel_status hashaccel_attention_backward(const struct hashaccel_stream *str
 
 // Joins two results of the same queries over disjoint sets of keys. Each `out` is of any float type.
 //
-// `outputs` may be the same pointer as `a`, to merge in place. Arrays of zeros are the result of no
-// keys, so any number of parts can be added to them in turn. Give sinks to only one of the parts.
+// To merge in place, give `outputs` the very `out` and `stats` of `a`. Arrays of zeros are the result of
+// no keys, so any number of parts can be added to them in turn. Give sinks to only one of the parts.
 hashaccel_status hashaccel_attention_merge(const struct hashaccel_stream *stream,
                                            const struct hashaccel_attention_outputs *a,
                                            const struct hashaccel_attention_outputs *b,
