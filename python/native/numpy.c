@@ -8,7 +8,7 @@ enum { ALIGNMENT = 64 };
 enum { RECENT = 16 };
 
 // These are the same in NumPy 1 and 2.
-enum { NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, WRITEABLE = 0x400 };
+enum { ABI_VERSION = 0, NEW_FROM_DESCR = 94, SET_BASE_OBJECT = 282, WRITEABLE = 0x400 };
 
 // Each takes over the reference in its second argument, even if it fails.
 static PyObject* (*new_from_descr)(PyObject* ndarray, PyObject* dtype, int rank,
@@ -25,6 +25,12 @@ bool load_numpy(void) {
   OWNED capsule = core ? PyObject_GetAttrString(core, "_ARRAY_API") : NULL;
   void** functions = capsule ? PyCapsule_GetPointer(capsule, NULL) : NULL;
   if (!functions) return false;
+  unsigned (*abi_version)(void) = functions[ABI_VERSION];
+  if (abi_version() >> 24 > 2) {
+    PyErr_SetString(PyExc_ImportError,
+                    "this hashaccel knows NumPy 1 and 2; upgrade it, or install numpy<3");
+    return false;
+  }
   new_from_descr = functions[NEW_FROM_DESCR], set_base_object = functions[SET_BASE_OBJECT];
   return true;
 }

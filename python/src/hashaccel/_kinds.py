@@ -206,7 +206,10 @@ class _Jax(Kind):
             raise InvalidArgument(
                 f"{name} is traced by JAX; call hashaccel outside jit, or through jax.pure_callback"
             )
-        return _view_on(name, array.block_until_ready(), None)
+        view = _view_on(name, array.block_until_ready(), None)
+        if packed and view.strides and view.on_host:
+            return numpy_view(name, np.from_dlpack(array), True)
+        return view
 
     def finish(self, stream: Handle) -> None:
         # JAX shows no stream, and takes its arrays to be finished.

@@ -122,13 +122,17 @@ def test_calls_keep_nothing_whether_they_pass_or_fail(kind):
     make, _, _ = KINDS[kind]
     keys, mask = make(np.arange(8, dtype=np.uint32)), make(np.ones(8, bool))
     table = ha.Index(["uint32", "uint32"], device="cpu")
+    repeats = [make(np.arange(8, dtype=np.uint32) % groups) for groups in (1, 6)]
 
     def references():
-        for _ in range(100):
+        for _ in range(1000):
             table.insert((keys, keys), mask)
             ha.join(keys, keys, left_mask=mask)
-            ha.group(keys, mask)
+            for grouped in (keys, *repeats):
+                ha.group(grouped, mask)
             ha.reserve_slots(keys, None, keys, keys, bucket_size=9)
+            with pytest.raises(ha.InvalidArgument):
+                ha.reserve_slots(keys, None, keys, mask, bucket_size=9)
             for wrong in (((keys, "a"), mask), ((keys, keys), keys), ((keys, keys[:1]), mask)):
                 with pytest.raises(ha.InvalidArgument):
                     table.find(*wrong)
@@ -136,7 +140,8 @@ def test_calls_keep_nothing_whether_they_pass_or_fail(kind):
         return [*map(sys.getrefcount, (keys, mask, table.device))], sys.getallocatedblocks()
 
     (before, blocks), (after, more_blocks) = references(), references()
-    assert after == before and more_blocks - blocks < 50
+    # A leak takes a block in each turn. Caches that are still filling take a few hundred in all.
+    assert after == before and more_blocks - blocks < 500
 
 
 @pytest.mark.parametrize("kind", list(KINDS)[:-1], indirect=True)
@@ -226,6 +231,18 @@ def test_jax_s_results_need_none_of_its_private_names(change, monkeypatch):
         with jax.transfer_guard("disallow" if change == "guarded" else "allow"):
             values, found = table.find(keys)
     assert isinstance(values, jax.Array) and (values + found).tolist() == [5, 5]
+
+
+def test_jax_s_results_take_the_quick_way_while_it_is_there(monkeypatch):
+    keys = jnp.array([4, 4])
+    monkeypatch.setattr(jax, "device_put", lambda *_, **__: pytest.fail("the slow way"))
+    monkeypatch.setitem(ha._kinds.KINDS, type(keys), ha._kinds._Jax())
+    assert ha.Set("int32").insert(keys).tolist() == [True, False]
+
+
+def test_jax_s_keys_may_lie_by_columns():
+    keys = jnp.from_dlpack(torch.tensor([[1, 2, 1], [5, 5, 5]], dtype=torch.int32).T)
+    assert ha.Index(("int32", 2)).insert(keys)[0].tolist() == [0, 1, 0]
 
 
 def test_jax_s_results_have_any_number_of_shapes():
