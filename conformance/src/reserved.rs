@@ -166,7 +166,17 @@ fn under_a_cap_reserving_takes_what_fits(device: &Device) -> Outcome {
     set.reserve_scratch(Batches::new(4 * keys.len() as u64).columns())?;
     let held = stream.scratch_usage()?.held;
     set.insert(&columns)?;
-    holds_just(&stream, held)
+    holds_just(&stream, held)?;
+
+    // An export unpacks its keys in what is reserved, though the cap has no other room.
+    let stream = capped(device, None)?;
+    let mut set = Set::<u16>::new(&stream)?;
+    set.insert(&Vec::from_iter(0..3000))?;
+    stream.set_scratch_cap(Some(0))?;
+    stream.set_scratch_cap(Some(set.scratch_bytes(1000)?))?;
+    set.reserve_scratch(1000)?;
+    require!(set.keys()?.len() == 3000, "the export lost keys");
+    Ok(())
 }
 
 fn impossible_work_is_refused(device: &Device) -> Outcome {

@@ -4,7 +4,7 @@ use hashaccel_core::Result;
 use hashaccel_core::op::{CountExport, Export};
 
 use super::RawTable;
-use super::batch::Batch;
+use super::batch::{Batch, padded};
 use super::window::{MOST_COSTLY_PIECES, Piece};
 use crate::Stream;
 use crate::array::RawArray;
@@ -31,14 +31,20 @@ impl RawTable {
     ) -> Result<u64> {
         let stream = self.on(stream)?;
         stream.wait()?;
+        let mut batch = Batch::new(stream, "the table", 0);
+        if [self.schema.key_bytes, self.schema.value_bytes]
+            .iter()
+            .any(|&width| padded(width) != width)
+        {
+            batch.window.lock();
+        }
         let _shared = self.bound.read();
         let rows = self.count_export(stream)?;
         let RawExport { keys, values, live } = outputs(rows)?;
         self.check_kind(values.is_some(), live.is_some())?;
 
-        let mut batch = Batch::new(stream, "the table", rows);
-        // Other calls lock the stream's reserved memory before their table.
-        (batch.window.may_lock, batch.window.most_pieces) = (false, MOST_COSTLY_PIECES);
+        let mut batch = batch.with_rows("the table", rows);
+        batch.window.most_pieces = MOST_COSTLY_PIECES;
         let is_wanted = keys.or(values).or(live).is_some();
         let keys = batch.output("keys", keys, self.schema.key_bytes)?;
         let values = batch.output("values", values, self.schema.value_bytes)?;

@@ -222,12 +222,10 @@ pub unsafe fn raw_group<'a>(
         }
         None if members == 0 && !options.count_rows => {
             // Only ids are wanted, so nothing is sorted.
-            batch.call.run(|| match shards {
+            batch.call.run(|| {
+                let Some(shards) = shards else { return Ok(()) };
                 // SAFETY: the keys and ids have the window's rows.
-                Some(shards) => {
-                    batch.window.each(|piece| unsafe { numbering.assign(piece, shards) })
-                }
-                None => Ok(()),
+                batch.window.each(|piece| unsafe { numbering.assign(piece, shards) })
             })?;
             return Ok((groups, rows));
         }

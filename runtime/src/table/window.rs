@@ -66,8 +66,6 @@ pub struct Window<'a> {
     pub keys: Option<Keys>,
     pub values: Option<Padded>,
     pub outputs: SmallVec<[Padded; 2]>,
-    /// Whether the stream's reserved memory may be used.
-    pub may_lock: bool,
     reserved: Option<MutexGuard<'a, Packing>>,
     /// An allocation for each lane, since a device may limit the size of one.
     own: Option<(SmallVec<[Allocation; 4]>, Loan<'a>)>,
@@ -87,7 +85,6 @@ impl<'a> Window<'a> {
             keys: None,
             values: None,
             outputs: SmallVec::new(),
-            may_lock: true,
             reserved: None,
             own: None,
             is_recording: false,
@@ -106,14 +103,19 @@ impl<'a> Window<'a> {
         Padded { address, bytes, lane: self.lane(padded(bytes)) }
     }
 
-    /// Takes the stream's reserved memory, which is locked before a table is, and chooses a first size.
+    /// Takes the stream's reserved memory, which is locked before a table is.
+    pub fn lock(&mut self) {
+        self.reserved.get_or_insert_with(|| self.stream.packing());
+    }
+
+    /// Locks it if it has lanes, and chooses a first size.
     pub fn open(&mut self, is_recording: impl FnOnce() -> Result<bool>) -> Result<()> {
         self.size = self.rows;
         if self.widths.is_empty() || self.rows == 0 {
             return Ok(());
         }
         self.is_recording = is_recording()?;
-        self.reserved = self.may_lock.then(|| self.stream.packing());
+        self.lock();
         if self.bytes()? <= self.reserved_bytes() {
             return Ok(());
         }
@@ -131,7 +133,7 @@ impl<'a> Window<'a> {
             self.stream
                 .reserve_packing(wanted)
                 .or_else(|e| if is_refusal(&e) { Ok(()) } else { Err(e) })?;
-            self.reserved = Some(self.stream.packing());
+            self.lock();
         }
         let reserved = self.reserved_bytes();
         self.reserved.take_if(|_| reserved == 0);
