@@ -8,6 +8,7 @@ the rounds.
 import ctypes
 import functools
 import importlib.util
+import itertools
 import os
 import subprocess
 import tempfile
@@ -129,24 +130,42 @@ def row_cases(convert: Convert) -> Iterator[tuple[str, Case]]:
     keys, rows = convert(KEYS), struct_of(abi.rows, keys=KEYS, key_bytes=8)
     out = outputs(abi.group_outputs, offsets=np.empty(ROWS + 1, int), rows=int, ids=int)
     yield "group", Case(functools.partial(ha.group, keys), "group", rows, out)
+    few, mask, kept = KEYS % 100, convert(MASK), MASK.sum()
+    struct, arrays = outputs(abi.group_outputs, offsets=np.empty(ROWS + 1, int), rows=int, ids=int)
+    out = struct, arrays | {"offsets": arrays["offsets"][:101], "rows": arrays["rows"][:kept]}
+    call, masked = (
+        functools.partial(ha.group, convert(few), mask),
+        struct_of(abi.rows, keys=few, key_bytes=8, mask=MASK),
+    )
+    yield "group, masked, 100 groups", Case(call, "group", masked, out, keeps=[few])
     out = outputs(abi.group_outputs, offsets=np.empty(9, int), rows=int, ids=int)
     yield "partition", Case(functools.partial(ha.partition, keys, 8), "partition", rows, out)
     out = outputs(abi.pair_outputs, left=int, right=int)
     yield "join", Case(functools.partial(ha.join, keys, keys), "join", rows, out)
+    out = outputs(abi.pair_outputs, left=np.empty(kept, int), right=np.empty(kept, int))
+    call = functools.partial(ha.join, keys, keys, left_mask=mask, right_mask=mask)
+    masked = struct_of(abi.rows, keys=KEYS, key_bytes=8, mask=MASK)
+    yield "join, both sides masked", Case(call, "join", masked, out)
     count = functools.partial(ha.join_count, keys, keys)
     yield "join_count", Case(count, "join_count", rows, (None, {"pairs": ROWS}))
 
-    held = {"fill": EMPTY.copy(), "occupancy": EMPTY.copy()}
-    placed, arrays = outputs(abi.slot_outputs, bucket=np.uint32, slot=np.uint32, placed=bool)
-    placed.flags, step = abi.SLOTS_BYTE_FLAGS, START | 1
-    given = map(convert, (EMPTY, EMPTY, START, step))
-    call = functools.partial(ha.reserve_slots, *given, bucket_size=8)
-    rows = struct_of(abi.slot_requests, start=START, step=step)
-    buckets = struct_of(abi.buckets, bucket_size=8, **held)
-    yield (
-        "reserve_slots",
-        Case(call, "reserve_slots", rows, (placed, held | arrays), None, buckets, [step]),
-    )
+    for name, active in (
+        ("reserve_slots", {}),
+        ("reserve_slots, active", {"active": MASK.astype(np.uint32)}),
+    ):
+        held = {"fill": EMPTY.copy(), "occupancy": EMPTY.copy()}
+        placed, arrays = outputs(abi.slot_outputs, bucket=np.uint32, slot=np.uint32, placed=bool)
+        placed.flags, step = abi.SLOTS_BYTE_FLAGS, START | 1
+        given = map(convert, (EMPTY, EMPTY, START, step, *active.values()))
+        call = functools.partial(ha.reserve_slots, *given, bucket_size=8)
+        rows = struct_of(abi.slot_requests, start=START, step=step, **active)
+        buckets = struct_of(abi.buckets, bucket_size=8, **held)
+        yield (
+            name,
+            Case(
+                call, "reserve_slots", rows, (placed, held | arrays), None, buckets, [step, active]
+            ),
+        )
 
 
 def compile_loops() -> ctypes.CDLL:
@@ -201,6 +220,10 @@ def own_costs(convert: Convert) -> Iterator[tuple[str, Callable[[], float]]]:
     yield "Reading one array", read
     yield "Handing over flags", lambda: microseconds(lambda: call.result(flags))
     yield "Handing over numbers", lambda: microseconds(lambda: call.result(numbers))
+    sizes = itertools.cycle(
+        [call.output(abi.array(), (n,), "int64") for n in range(ROWS - 200, ROWS)]
+    )
+    yield "The same, of 200 lengths in turn", lambda: microseconds(lambda: call.result(next(sizes)))
 
 
 def libraries() -> dict[str, Convert]:

@@ -2,7 +2,8 @@
 // of its calls would run at half its speed.
 #include "native.h"
 
-enum { KNOWN_FORMS = 16, MOST_AXES = 4 };
+// The lengths of small results vary from call to call, so each has a set of its own.
+enum { SETS = 1024, WAYS = 6, MOST_AXES = 4 };
 
 // JAX's description of the arrays of one type and shape.
 typedef struct {
@@ -11,20 +12,21 @@ typedef struct {
   int64_t shape[MOST_AXES];
 } Form;
 
-// Making a description costs half as much as the rest of a hand-over, so the latest are kept.
+// Making a description costs as much as the rest of a hand-over, so the latest are kept.
 static PyObject* description_of(PyObject* describe, const NumPyArray* array) {
-  static Form known[KNOWN_FORMS];
-  static int oldest;
-  for (const Form* form = known; form < known + KNOWN_FORMS; form++)
+  static Form sets[SETS][WAYS];
+  Form* known = sets[array->rank ? array->shape[0] % SETS : 0];
+  for (const Form* form = known; form < known + WAYS; form++)
     if (has_form(array, form->dtype, form->rank, form->shape)) return Py_NewRef(form->description);
 
   OWNED shape = tuple_of(array->rank, array->shape);
   PyObject* description = shape ? CALL(describe, shape, array->dtype) : NULL;
   if (!description || array->rank > MOST_AXES) return description;
   Form made = {Py_NewRef(description), Py_NewRef(array->dtype), array->rank},
-       dropped = known[oldest];
+       dropped = known[WAYS - 1];
   for (int axis = 0; axis < array->rank; axis++) made.shape[axis] = array->shape[axis];
-  known[oldest] = made, oldest = (oldest + 1) % KNOWN_FORMS;
+  memmove(known + 1, known, (WAYS - 1) * sizeof *known);
+  known[0] = made;
   Py_XDECREF(dropped.description);
   Py_XDECREF(dropped.dtype);
   return description;

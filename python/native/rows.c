@@ -68,8 +68,9 @@ static const View* slot_view(Call* call, PyObject* name, PyObject* array, bool m
   if (!view) return NULL;
   bool has_type = view->type == word || (may_be_bool && view->type->code == HASHACCEL_BOOL);
   if (has_type && view->rank == 1 && !view->validity && !view->is_bitmap) return view;
-  return (View*)INVALID("%S is %S of shape %R; pass one axis of uint32%s", name, view->dtype,
-                        view->shape, may_be_bool ? " or bool" : "");
+  return (View*)INVALID(
+      "%S is %S of shape %R; pass one axis of uint32%s, with no nulls or packed bits", name,
+      view->dtype, view->shape, may_be_bool ? " or bool" : "");
 }
 
 // A copy, for the call to change.
