@@ -11,6 +11,32 @@ def type_of(node: Json) -> str:
     return str(node["type"]["qualType"]).replace("struct ", "")
 
 
+def refused_sizes(header: str, library: str, folder: Path) -> list[str]:
+    """The header's structs that are shorter than the least that the library's Rust source takes."""
+    lists = "".join(re.findall(r"plain_data!\((.*?)\);", library, re.DOTALL))
+    least = dict(re.findall(r"(hashaccel_\w+) = (\d+)", lists))
+    names = re.findall(r"struct (hashaccel_\w+) \{[^;]*\bsize;", header)
+    if not names or not set(names) <= set(least):
+        return [f"the least size of {name} is unknown" for name in names if name not in least] or [
+            "no struct has a size"
+        ]
+    sizes = measured(header, {name: f"sizeof({name})" for name in names}, folder)
+    return [
+        f"{line} bytes are taken"
+        for line in sizes
+        if int(line.split()[1]) < int(least[line.split()[0]])
+    ]
+
+
+def measured(header: str, numbers: dict[str, str], folder: Path) -> list[str]:
+    """Each text, and then the value of its expression."""
+    prints = [f'printf("{fact} %lld\\n", (long long){of});' for fact, of in numbers.items()]
+    includes, source = ["#include <stddef.h>", "#include <stdio.h>"], folder / "facts.c"
+    source.write_text("\n".join([header, *includes, "int main(void) {", *prints, "}"]))
+    run("clang", source, "-o", folder / "facts")
+    return run(folder / "facts").splitlines()
+
+
 def header_facts(header: str, folder: Path) -> Facts:
     source = folder / "facts.c"
     source.write_text(header)
@@ -31,8 +57,4 @@ def header_facts(header: str, folder: Path) -> Facts:
                 if field["name"] != "reserved":
                     fact = f"{name}.{field['name']}: {type_of(field)}, at"
                     numbers[fact] = f"offsetof({name}, {field['name']})"
-    prints = [f'printf("{fact} %lld\\n", (long long){of});' for fact, of in numbers.items()]
-    includes = ["#include <stddef.h>", "#include <stdio.h>"]
-    source.write_text("\n".join([header, *includes, "int main(void) {", *prints, "}"]))
-    run("clang", source, "-o", folder / "facts")
-    return facts | set(run(folder / "facts").splitlines())
+    return facts | set(measured(header, numbers, folder))

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from c_facts import header_facts
+from c_facts import header_facts, refused_sizes
 from cpp_facts import cpp_facts
 from planted import check_the_checks
 from program_facts import help_facts
@@ -74,7 +74,12 @@ def main(folder: Path, writes: bool) -> bool:
         if writes:
             lines = "".join(f"{fact}\n" for fact in sorted(facts))
             (KEPT / name).write_text(HEADER.read_text() if is_header else lines)
-    old = header_facts((KEPT / HEADER.name).read_text(), folder)
+    old_header = (KEPT / HEADER.name).read_text()
+    sources = "".join(file.read_text() for file in (ROOT / "ffi/src").rglob("*.rs"))
+    for size in refused_sizes(old_header, sources, folder):
+        print(f"  no longer true: {size}")
+        is_kept = False
+    old = header_facts(old_header, folder)
     run_old_program(built["cdylib hashaccel"], old, folder)
     run("g++", "-std=c++17", "-fsyntax-only", "-I", HEADER.parent, KEPT / "conversions.cpp")
     return is_kept or writes

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from c_facts import header_facts
+from c_facts import header_facts, refused_sizes
 from cpp_facts import cpp_facts
 from program_facts import help_facts
 from rust_facts import Crate
@@ -148,3 +148,9 @@ def check_the_checks(folder: Path) -> None:
     judge([cpp_facts(each, folder) for each in versions(CPP, CPP_EDITS)], CPP_EDITS)
     judge(crate_facts(versions(CRATE, CRATE_EDITS), folder), CRATE_EDITS)
     judge([text_facts(each) for each in versions(HELP, HELP_EDITS)], HELP_EDITS)
+    for least, is_break in ("16 + 8", False), ("24", True):
+        if (
+            bool(refused_sizes(HEADER, f"plain_data!(hashaccel_open = {least});", folder))
+            != is_break
+        ):
+            sys.exit(f"the check of sizes misjudges a least size of {least}")
