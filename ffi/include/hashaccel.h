@@ -1114,7 +1114,8 @@ hashaccel_status hashaccel_stream_reserve_scratch(const struct hashaccel_stream 
 // The same for forward with these inputs and options, or for backward if `gradients` is not NULL. All
 // are checked, but nothing is copied, planned or written. It holds whatever the arrays later contain.
 //
-// After that, such a call with a plan and on buffers neither allocates nor waits on a GPU.
+// After that, such a call with a plan and on buffers neither allocates nor waits on a GPU, but for
+// backward with no keys at all.
 hashaccel_status hashaccel_attention_reserve_scratch(const struct hashaccel_stream *stream,
                                                      const struct hashaccel_attention_inputs *inputs,
                                                      const struct hashaccel_attention_options *options,

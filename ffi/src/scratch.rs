@@ -174,7 +174,8 @@ pub unsafe extern "C" fn hashaccel_stream_reserve_scratch(
 /// The same for forward with these inputs and options, or for backward if `gradients` is not NULL. All
 /// are checked, but nothing is copied, planned or written. It holds whatever the arrays later contain.
 ///
-/// After that, such a call with a plan and on buffers neither allocates nor waits on a GPU.
+/// After that, such a call with a plan and on buffers neither allocates nor waits on a GPU, but for
+/// backward with no keys at all.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hashaccel_attention_reserve_scratch(
     stream: *const hashaccel_stream,

@@ -92,6 +92,20 @@ pub fn operations() -> Vec<Operation> {
             attention.backward_into(on, &*attended, q, gradients)?;
             Ok(dbias.iter().map(|number| u64::from(number.to_bits())).sum::<u64>())
         }),
+        Operation::asking("reserve_attention", with_result, |on, (it, _)| {
+            let Inputs { q, kv, dbias, .. } = it;
+            let (q, kv) = (Tensor::new(&*q, Q), Tensor::new(&*kv, KV));
+            let attention = Attention::new(q, kv, kv)
+                .mask(window())
+                .bias(Bias::new().dense(Tensor::new(&it.bias, BIAS)));
+            attention.reserve_scratch(on)?;
+            attention.reserve_backward_scratch(
+                on,
+                q,
+                &Gradients::new().dbias(TensorMut::new(&mut *dbias, BIAS)),
+            )?;
+            attention.forward(on)
+        }),
         Operation::asking("merge", with_result, |on, (_, part)| {
             merge(on, &*part, &*part).map(|merged| (merged.out, merged.stats))
         }),

@@ -30,10 +30,10 @@ pub fn operations() -> Vec<Operation> {
         let is_wanted = move |it: &Operation| it.is_one_of(calls) || calls.contains(&&*it.name);
         operations.into_iter().filter(is_wanted).map(Operation::capped)
     };
-    all.extend(capped(&["sum", "min", "items"], of_a_map::<7, f64>()));
+    all.extend(capped(&["sum", "min", "find", "items"], of_a_map::<7, f64>()));
     all.extend(capped(&["erase"], of_a_map::<6, u16>()));
     all.extend(capped(&["insert"], of_an_index::<13>()));
-    all.extend(capped(&["group", "partition", "join"], of_rows()));
+    all.extend(capped(&["group", "partition", "join", "reserve_slots"], of_rows()));
     all
 }
 
@@ -224,6 +224,24 @@ fn of_rows() -> Vec<Operation> {
         Operation::on("reserve_slots", with_fill, levels, |on, (rows, fill)| {
             let got = reserve_slots(on, Buckets::new(4, fill), &rows.numbers, &rows.numbers)?;
             Ok((got.bucket, got.slot, got.placed))
+        }),
+        Operation::asking("reserve_work", rows, |on, it| {
+            let rows = it.keys.len() as u64;
+            let sorts = [
+                Work::group(rows, 6),
+                Work::partition(rows, 6, 9),
+                Work::join(2 * rows, rows, 10).nulls(),
+            ];
+            sorts.into_iter().try_for_each(|work| on.reserve_scratch(work))?;
+            on.reserve_scratch(Work::slots(2 * rows, 2048, 4))?;
+            group(on, &it.keys).map(|got| got.rows)
+        }),
+        Operation::asking("lower_cap", rows, |on, it| {
+            on.set_scratch_cap(None)?;
+            on.reserve_scratch(Work::slots(99, 2048, 4))?;
+            let grouped = group(on, &it.columns())?;
+            on.set_scratch_cap(Some(on.scratch_bytes(Work::slots(99, 2048, 4))?))?;
+            Ok(grouped.rows)
         }),
         Operation::asking("buffers", rows, |on, it| {
             let mut zeros = Buffer::<u32>::zeros(on, 2 * it.numbers.len())?;

@@ -213,7 +213,7 @@ impl Turns<'_> {
             assert!(now.keys().all(is_known), "{context}: a key was made up");
         } else {
             // The caller's own arrays are outputs, of which nothing is promised.
-            let is_table = self.operation.name != "reserve_slots";
+            let is_table = !self.operation.name.ends_with("reserve_slots");
             assert!(!is_table || now == *before, "{context}: it changed, and does not say so");
         }
         subject.call().expect(context);

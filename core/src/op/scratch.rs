@@ -13,7 +13,8 @@ use crate::{Result, sized};
 /// Limits the stream's scratch, frees what is idle if it holds more, and starts its peak afresh.
 ///
 /// An operation that is short of scratch takes a slower path that gives the same bits. If none fits,
-/// it fails as `OutOfMemory`, names the cap and the bytes needed, and changes nothing.
+/// it fails as `OutOfMemory`, names the cap and the bytes needed, and changes nothing. If the message
+/// has the words "the call needs at least", the runtime tries again with fewer rows at a time.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct CapScratch {
