@@ -157,7 +157,8 @@ fn reserve(
     start: &mut [u32],
     step: &mut [u32],
 ) -> Vec<Option<(u32, u32)>> {
-    let (floor, mut capped_fill) = (5120 + 8 * start.len().div_ceil(64) as u64, fill.to_vec());
+    let bits = 8 * start.len().div_ceil(64) as u64;
+    let (floor, mut capped_fill) = (bits + bits.max(5120), fill.to_vec());
     let capped = reserve_under(floor, &mut capped_fill, size, start, step);
     let placed = reserve_under(u64::MAX, fill, size, start, step);
     assert!(capped == placed && capped_fill == fill, "the cap changed an answer");
