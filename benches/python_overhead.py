@@ -133,10 +133,8 @@ def row_cases(convert: Convert) -> Iterator[tuple[str, Case]]:
     few, mask, kept = KEYS % 100, convert(MASK), MASK.sum()
     struct, arrays = outputs(abi.group_outputs, offsets=np.empty(ROWS + 1, int), rows=int, ids=int)
     out = struct, arrays | {"offsets": arrays["offsets"][:101], "rows": arrays["rows"][:kept]}
-    call, masked = (
-        functools.partial(ha.group, convert(few), mask),
-        struct_of(abi.rows, keys=few, key_bytes=8, mask=MASK),
-    )
+    call: Callable[[], Any] = functools.partial(ha.group, convert(few), mask)
+    masked = struct_of(abi.rows, keys=few, key_bytes=8, mask=MASK)
     yield "group, masked, 100 groups", Case(call, "group", masked, out, keeps=[few])
     out = outputs(abi.group_outputs, offsets=np.empty(9, int), rows=int, ids=int)
     yield "partition", Case(functools.partial(ha.partition, keys, 8), "partition", rows, out)
