@@ -118,10 +118,21 @@ fn a_null_matches_nothing_and_is_not_a_masked_row(device: &Device) -> Outcome {
 fn every_kind_equals_the_model(device: &Device) -> Outcome {
     let random = &mut Rng::with_seed(1);
     each(&key_shapes(), |shape| {
-        // No rows; distinct keys, which need no groups; and repeats, with and without equal nulls.
-        let sides = [vec![], distinct(0..200), drawn(random, 500, 200), drawn(random, 300, 200)];
+        // No rows; distinct keys, which need no groups; repeats, with and without equal nulls; and
+        // distinct keys under a mask, which need no offsets.
+        let sides = [
+            vec![],
+            distinct(0..200),
+            drawn(random, 500, 200),
+            drawn(random, 300, 200),
+            distinct(0..300),
+        ];
         for (side, keys) in sides.iter().enumerate() {
-            let mask = maybe_mask(random, keys.len()).filter(|_| side != 1);
+            let mask = match side {
+                1 => None,
+                4 => Some(keys.iter().map(|_| random.bool()).collect()),
+                _ => maybe_mask(random, keys.len()),
+            };
             let right = Right::new(device, random, shape, keys, mask.as_deref(), side == 3)?;
             for kind in KINDS {
                 let rows = [0, 1, 257, 600, 600, 600][random.usize(..6)];

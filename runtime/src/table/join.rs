@@ -145,8 +145,10 @@ pub struct JoinTable {
 struct Right {
     rows: u64,
     id_type: DType,
-    /// The offsets and the members, unless each row is a group of its own.
-    groups: Option<[Allocation; 2]>,
+    /// Absent if every group has one row.
+    offsets: Option<Allocation>,
+    /// Absent if each row is a group of its own.
+    members: Option<Allocation>,
 }
 
 impl JoinTable {
@@ -197,15 +199,20 @@ impl JoinTable {
         // SAFETY: the keys and ids have these rows.
         let (index, groups) = unsafe { numbering.index(&mut batch.window, capacity)? };
 
-        let mut right = Right { rows, id_type, groups: None };
+        let mut right = Right { rows, id_type, offsets: None, members: None };
         if groups < rows {
             let allocate = |elements: u64| Allocation::new(stream.driver(), elements * width);
-            let arrays = right.groups.insert([allocate(groups + 1)?, allocate(rows)?]);
-            let outputs = arrays.each_ref().map(|array| array.address);
+            let (offsets, members) = (allocate(groups + 1)?, allocate(rows)?);
+            let (outputs, mut kept) = ([offsets.address, members.address], [0; 8]);
             // SAFETY: each array was sized for its part.
-            unsafe { numbering.sort(&mut batch.window, Source::Index(&index), groups, outputs)? };
-            // A probe may come on any stream.
-            stream.finish()?;
+            unsafe {
+                numbering.sort(&mut batch.window, Source::Index(&index), groups, outputs)?;
+                // This also waits, as a probe may come on any stream.
+                stream.download(kept.as_mut_ptr(), offsets.address + groups * width, width)?;
+            }
+            // A mask often leaves keys that are distinct, whose probes then need no offsets.
+            right.offsets = (u64::from_le_bytes(kept) > groups).then_some(offsets);
+            right.members = Some(members);
         }
         let columns = nulls_equal.then(|| widths(&keys));
         Ok(Self { index, width: keys.width(), columns, nulls, right: Arc::new(right) })
@@ -297,7 +304,7 @@ fn widths(keys: &RawKeys<'_>) -> Vec<u64> {
 
 impl Right {
     fn addresses(&self) -> [Address; 2] {
-        self.groups.as_ref().map_or([0; 2], |arrays| arrays.each_ref().map(|array| array.address))
+        [&self.offsets, &self.members].map(|array| array.as_ref().map_or(0, |array| array.address))
     }
 }
 
