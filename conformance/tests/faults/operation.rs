@@ -66,8 +66,10 @@ impl Operation {
 
     /// The same under a cap on scratch, which cuts its batch so that a table grows in a later piece.
     pub fn capped(self) -> Self {
+        // A float sum's launches, each of which is failed, grow as the square of its pieces.
+        let row_bytes = if self.is_one_of(&["sum"]) { 16 } else { 3 };
         let start = move |stream: &Stream, rows: u32| {
-            stream.set_scratch_cap(Some(14_000 + 3 * u64::from(rows))).unwrap();
+            stream.set_scratch_cap(Some(14_000 + row_bytes * u64::from(rows))).unwrap();
             (self.start)(stream, rows)
         };
         Self { name: format!("capped_{}", self.name), start: Box::new(start), ..self }
