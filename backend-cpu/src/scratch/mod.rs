@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashaccel_core::Result;
-use hashaccel_core::meter::{Charge, Meter};
+use hashaccel_core::meter::Meter;
 use hashaccel_core::op::Op;
 use parking_lot::Mutex;
 
@@ -42,13 +42,8 @@ pub struct Shares {
 impl Spare {
     /// Zeroed scratch, which counts for as long as it lives.
     pub fn memory(&self, bytes: u64) -> Result<Memory> {
-        let charge = self.charge(bytes)?;
+        let charge = self.meter.charge(bytes, || self.release())?;
         Ok(Memory::zeroed(bytes)?.charged(charge))
-    }
-
-    /// Counts scratch that is allocated in another way.
-    pub fn charge(&self, bytes: u64) -> Result<Charge> {
-        self.meter.charge(bytes, || self.release())
     }
 
     /// Whether the cap lets a call have this much in all, beside what is reserved.

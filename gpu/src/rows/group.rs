@@ -34,7 +34,6 @@ pub unsafe fn group_rows(passes: &mut Passes<'_>, op: &GroupRows) -> Result<()> 
     let starts = Scan { count: op.groups.saturating_sub(1), element_bytes: id_bytes };
     let summing = if step == GroupStep::WHOLE { 0 } else { starts.scratch_bytes() };
     let pairs = passes.scratch(group_scratch_bytes(op)?.max(summing))?;
-    prepare_grouping(passes)?;
     // SAFETY: the caller's promise, and that scratch.
     unsafe {
         match step {

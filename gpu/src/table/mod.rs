@@ -65,18 +65,16 @@ impl Len {
 
 impl Table {
     pub fn new(passes: &Passes<'_>, op: &CreateTable) -> Result<Self> {
-        let (spec, mut users) = (Spec::new(op), Users::default());
+        let spec = Spec::new(op);
         let storage = Storage::empty(passes, spec.layout(op.capacity)?)?;
-        users.before_write(passes)?;
-        Ok(Self {
-            spec,
-            storage,
-            len: Len::exactly(0),
-            has_holes: false,
-            erased: 0,
-            may_have_replays: false,
-            users,
-        })
+        let mut table = Self::empty(spec, storage);
+        table.users.before_write(passes)?;
+        Ok(table)
+    }
+
+    fn empty(spec: Spec, storage: Storage) -> Self {
+        let (len, users) = (Len::exactly(0), Users::default());
+        Self { spec, storage, len, has_holes: false, erased: 0, may_have_replays: false, users }
     }
 
     pub fn status(&mut self, passes: &Passes<'_>, op: &mut TableStatus) -> Result<()> {

@@ -4,9 +4,9 @@ use hashaccel_core::Result;
 use hashaccel_core::op::{CreateTable, GroupScratch};
 use hashaccel_core::table::Spec;
 
+use super::Table;
 use super::chunk::Rows;
 use super::storage::Storage;
-use super::{Len, Table};
 use crate::stream::Passes;
 
 /// The bytes for inserting the operation's rows, and then finding its probes.
@@ -15,15 +15,7 @@ pub fn of_index(passes: &Passes<'_>, create: &CreateTable, op: &GroupScratch) ->
     // Only its sizes are read, so it needs no memory to match.
     let storage =
         Storage { layout: spec.layout(create.capacity)?, memory: passes.device.allocate(0)? };
-    let index = Table {
-        spec,
-        storage,
-        len: Len::exactly(0),
-        has_holes: false,
-        erased: 0,
-        may_have_replays: false,
-        users: Default::default(),
-    };
+    let index = Table::empty(spec, storage);
     let adding = index.adding_needs(Rows::first(passes, op.rows), false).bytes();
     Ok(if op.probes == 0 {
         adding

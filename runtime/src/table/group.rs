@@ -180,14 +180,7 @@ pub unsafe fn raw_group<'a>(
     if options.count_rows && mask.is_some() {
         stream.refuse_recording("returning the rows that a mask keeps")?;
     }
-    if let Some(shards) = shards {
-        ensure!(
-            (1..I32_IDS).contains(&shards),
-            InvalidArgument,
-            "shards is {shards}; it must be 1 to {}",
-            I32_IDS - 1
-        );
-    }
+    shards.map_or(Ok(()), check_shards)?;
     let room =
         options.offsets.map(|array| array.part("offsets", 0..(shards.unwrap_or(rows) + 1) * width));
     let room = room.transpose()?;
@@ -245,6 +238,16 @@ pub unsafe fn raw_group<'a>(
         Ok(())
     })?;
     Ok((groups, u64::from_le_bytes(kept)))
+}
+
+pub(super) fn check_shards(shards: u64) -> Result<()> {
+    let most = I32_IDS - 1;
+    ensure!(
+        (1..=most).contains(&shards),
+        InvalidArgument,
+        "shards is {shards}; it must be 1 to {most}"
+    );
+    Ok(())
 }
 
 /// Refuses more rows than can be grouped, before any memory or time goes to them.

@@ -173,7 +173,7 @@ pub unsafe fn raw_reserve_slots(
 ) -> Result<()> {
     let (buckets, rows) = (fill.bytes / 4, rows_of(&start)?);
     let max_probes = options.max_probes.unwrap_or(buckets);
-    ensure!((1..=32).contains(&size), InvalidArgument, "bucket_size is {size}; it must be 1 to 32");
+    check_bucket_size(size)?;
     ensure!(
         buckets.is_power_of_two() && buckets <= 1 << 31,
         InvalidArgument,
@@ -212,6 +212,11 @@ pub unsafe fn raw_reserve_slots(
         // SAFETY: the arrays were checked against the rows or the buckets.
         unsafe { stream.submit(ReserveSlots { faults, ..reserve }) }.map(drop)
     })
+}
+
+pub(super) fn check_bucket_size(size: u32) -> Result<()> {
+    ensure!((1..=32).contains(&size), InvalidArgument, "bucket_size is {size}; it must be 1 to 32");
+    Ok(())
 }
 
 fn rows_of(start: &RawArray<'_>) -> Result<u64> {

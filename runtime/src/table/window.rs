@@ -306,7 +306,7 @@ impl Piece<'_> {
     }
 
     /// Submits `pack` for its part of the batch's columns and mask.
-    pub fn pack(&self, columns: &[Column], pack: Pack) -> Result<()> {
+    fn pack(&self, columns: &[Column], pack: Pack) -> Result<()> {
         let pack =
             Pack { columns: columns.as_ptr() as u64, column_count: columns.len() as u32, ..pack };
         let rows = self.first..self.first + self.rows;

@@ -4,8 +4,9 @@ use hashaccel_core::op::{GroupScratch, MAX_WIDTH, Pack, SlotsScratch};
 use hashaccel_core::{DType, Result, ensure};
 
 use super::batch::{I32_IDS, check_width, padded, scratch_bytes};
-use super::group::check_rows;
+use super::group::{check_rows, check_shards};
 use super::scratch::reserve_window;
+use super::slots::check_bucket_size;
 use crate::{Device, Stream};
 
 /// The calls that [`Stream::reserve_scratch`] readies a stream for, by their shapes alone. Each number of
@@ -115,14 +116,7 @@ impl Work {
     fn scratch_of_sorting(&self, stream: &Stream, sorting: Sorting, reserve: bool) -> Result<u64> {
         let Sorting { rows, left_rows, key_bytes, shards } = sorting;
         let (own, probes) = (self.own_bytes(sorting)?, left_rows.unwrap_or(0));
-        if let Some(shards) = shards {
-            let most = I32_IDS - 1;
-            ensure!(
-                (1..=most).contains(&shards),
-                InvalidArgument,
-                "shards is {shards}; it must be 1 to {most}"
-            );
-        }
+        shards.map_or(Ok(()), check_shards)?;
         let most = rows.max(probes);
         ensure!(most < 1 << 56, OutOfMemory, "no device has room for {most} rows");
         check_rows(stream, DType::I64, rows)?;
@@ -173,11 +167,7 @@ fn scratch_of_slots(
         InvalidArgument,
         "buckets is {buckets}; it must be a power of two, up to 2^31"
     );
-    ensure!(
-        (1..=32).contains(&bucket_size),
-        InvalidArgument,
-        "bucket_size is {bucket_size}; it must be 1 to 32"
-    );
+    check_bucket_size(bucket_size)?;
     if rows == 0 {
         return Ok(0);
     }
